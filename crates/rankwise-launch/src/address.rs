@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 use std::{fmt, io};
 
-use nix::net::if_::InterfaceFlags;
+use getifaddrs::{InterfaceFlags, getifaddrs};
 
 use crate::BootstrapError;
 use crate::environment::Environment;
@@ -99,20 +99,14 @@ impl fmt::Display for RootAddress {
 
 /// The addresses of the interfaces that are up, with their names: IPv4 first and loopback last.
 pub(crate) fn interfaces() -> Result<Vec<(String, IpAddr)>, BootstrapError> {
-    let all =
-        nix::ifaddrs::getifaddrs().map_err(BootstrapError::while_trying("list interfaces"))?;
+    let all = getifaddrs().map_err(BootstrapError::while_trying("list interfaces"))?;
     let mut usable: Vec<(String, IpAddr)> = all
-        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
-        .filter_map(|interface| {
-            let address = interface.address?;
-            let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-            // A link-local address means nothing on another host without that host's own scope.
-            let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
-            let v6 = v6.filter(|ip| !ip.is_unicast_link_local()).map(IpAddr::from);
-            Some((interface.interface_name, v4.or(v6)?))
-        })
+        .filter(|interface| interface.flags.contains(InterfaceFlags::UP))
+        .filter_map(|interface| Some((interface.name, interface.address.ip_addr()?)))
+        // A link-local address means nothing on another host without that host's own scope.
+        .filter(|(_, ip)| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
         .collect();
-    usable.sort_by_key(|(_, ip)| (ip.is_loopback(), ip.is_ipv6()));
+    rankwise_proto::sort_by_key(&mut usable, |(_, ip)| (ip.is_loopback(), ip.is_ipv6()));
     Ok(usable)
 }
 

@@ -1,6 +1,5 @@
 //! A snapshot of a process's environment variables, and typed ways to read it.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
@@ -11,7 +10,7 @@ use crate::bootstrap::MAX_RANKS;
 /// Environment variables. One that is blank counts as unset. It may hold secrets, so it has no
 /// `Debug`.
 #[derive(Clone, Default)]
-pub(crate) struct Environment(BTreeMap<OsString, OsString>);
+pub(crate) struct Environment(Vec<(OsString, OsString)>);
 
 impl Environment {
     pub(crate) fn current() -> Self {
@@ -28,7 +27,8 @@ impl Environment {
     }
 
     pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
-        let value = self.0.get(OsStr::new(name))?.as_bytes().trim_ascii();
+        let (_, value) = self.0.iter().rfind(|(known, _)| known == name)?;
+        let value = value.as_bytes().trim_ascii();
         (!value.is_empty()).then(|| OsStr::from_bytes(value))
     }
 

@@ -1,6 +1,5 @@
 //! Asking a job's ranks what they wait for, and working out who waits for whom.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -26,7 +25,8 @@ pub type Witness = Box<dyn Fn() -> Waits + Send + Sync>;
 pub struct Waits {
     operations: Vec<String>,
     count: usize,
-    peers: BTreeSet<usize>,
+    /// In order, each once.
+    peers: Vec<usize>,
 }
 
 impl Waits {
@@ -40,8 +40,10 @@ impl Waits {
             self.operations.push(text);
         }
         for peer in peers {
-            if self.peers.len() < MOST_PEERS {
-                self.peers.insert(peer);
+            if self.peers.len() < MOST_PEERS
+                && let Err(place) = self.peers.binary_search(&peer)
+            {
+                self.peers.insert(place, peer);
             }
         }
     }
@@ -85,10 +87,10 @@ impl Inquiry {
 
     fn awaited_by(&self, rank: usize) -> impl Iterator<Item = usize> {
         let peers = match &self.ranks[rank] {
-            Standing::Answered(waits) => Some(&waits.peers),
-            _ => None,
+            Standing::Answered(waits) => &waits.peers[..],
+            _ => &[],
         };
-        peers.into_iter().flatten().copied()
+        peers.iter().copied()
     }
 
     /// Some ranks of which each waits for the next, and the last for the first.
@@ -119,7 +121,7 @@ impl Inquiry {
     }
 
     fn list_ranks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut idle = BTreeMap::<_, Vec<_>>::new();
+        let mut idle = Vec::new();
         for (rank, standing) in self.ranks.iter().enumerate() {
             match standing {
                 Standing::Answered(Waits { operations, count: count @ 1.., .. }) => {
@@ -130,20 +132,23 @@ impl Inquiry {
                         write!(f, "\n  rank {rank}: and {} more", count - operations.len())?;
                     }
                 }
-                _ => idle.entry(standing.summary()).or_default().push(rank),
+                _ => idle.push(rank),
             }
         }
-        idle.iter().try_for_each(|(summary, ranks)| write!(f, "\n  {}: {summary}", RankList(ranks)))
+        let summary = |&rank: &usize| self.ranks[rank].summary();
+        rankwise_proto::sort_by_key(&mut idle, summary);
+        idle.chunk_by(|one, other| summary(one) == summary(other))
+            .try_for_each(|ranks| write!(f, "\n  {}: {}", RankList(ranks), summary(&ranks[0])))
     }
 
     fn list_dependencies(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut waiters = BTreeMap::<_, Vec<_>>::new();
+        let mut waiters = vec![Vec::new(); self.ranks.len()];
         for rank in 0..self.ranks.len() {
-            self.awaited_by(rank).for_each(|peer| waiters.entry(peer).or_default().push(rank));
+            self.awaited_by(rank).for_each(|peer| waiters[peer].push(rank));
         }
-        for (&peer, ranks) in &waiters {
+        for (peer, ranks) in waiters.iter().enumerate() {
             // A rank that waits for nobody is where to look; the others only pass the wait on.
-            if self.awaited_by(peer).next().is_none() {
+            if !ranks.is_empty() && self.awaited_by(peer).next().is_none() {
                 let verb = if ranks.len() == 1 { "waits" } else { "wait" };
                 let summary = self.ranks[peer].summary();
                 write!(f, "\n  => {} {verb} for rank {peer} ({summary})", RankList(ranks))?;

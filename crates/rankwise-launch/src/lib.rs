@@ -12,7 +12,8 @@ compile_error!("rankwise runs on Linux only");
 
 mod address;
 pub mod admission;
-mod background;
+#[doc(hidden)]
+pub mod background;
 pub mod bootstrap;
 mod descriptors;
 mod environment;

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -37,8 +37,6 @@ pub(crate) fn give_up_terminal(command: &mut Command) {
 /// Lets the child inherit `descriptor`, and returns the path under which it can open it.
 #[cfg(feature = "slurm")]
 pub(crate) fn pass_descriptor(command: &mut Command, descriptor: OwnedFd) -> String {
-    use std::os::fd::AsRawFd;
-
     use rustix::io::{FdFlags, fcntl_setfd};
 
     let path = format!("/dev/fd/{}", descriptor.as_raw_fd());
@@ -68,6 +66,18 @@ pub(crate) fn duplicate(descriptor: RawFd) -> io::Result<OwnedFd> {
     }
     // SAFETY: the kernel has just made `copy`, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// The id of the process at the other end of a Unix socket, or 0 if that is in another namespace.
+/// The call in rustix has no room for a 0.
+pub(crate) fn peer_process(socket: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (room, mut length) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes to `room`, and any make a valid `ucred`.
+    let outcome = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, room, &mut length)
+    };
+    if outcome == 0 { Ok(peer.pid.cast_unsigned()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Whether this process ignores `signal`, as it does `SIGHUP` under `nohup`.

@@ -9,7 +9,9 @@ pub mod endpoint;
 pub mod frame;
 mod matching;
 mod peer;
+mod sort;
 pub mod stream;
 
 pub use matching::Pattern;
 pub use peer::{Departure, PeerId};
+pub use sort::sort_by_key;

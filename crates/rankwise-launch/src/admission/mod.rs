@@ -8,14 +8,14 @@ pub(crate) mod tether;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
 pub use self::applicant::Applicant;
-use crate::background::erased;
+use crate::background::Task;
 use crate::process::Command;
 use crate::rendezvous::message::{decode, encode};
 use crate::rendezvous::{Endpoint, Link, Listener, Outgoing, admit, receive};
@@ -28,7 +28,7 @@ pub struct Door {
     endpoint: Endpoint,
     secret: Secret,
     lines: mpsc::UnboundedReceiver<Line>,
-    _admitting: JoinSet<()>,
+    _admitting: Task,
 }
 
 impl Door {
@@ -47,15 +47,11 @@ impl Door {
         let (endpoint, background) = (listener.endpoint(), background::runtime()?);
         let _context = background.enter();
         let (arrivals, lines) = mpsc::unbounded_channel();
-        let mut _admitting = JoinSet::new();
-        _admitting.spawn(erased(admit(
-            listener.register()?,
-            secret.clone(),
-            count,
-            move |caller, session| {
-                let _ = arrivals.send(Line(Link::answered(caller, session)));
-            },
-        )));
+        let greet = Arc::new(move |caller, session| {
+            let _ = arrivals.send(Line(Link::answered(caller, session)));
+        });
+        let _admitting =
+            Task::spawn(&background, admit(listener.register()?, secret.clone(), count, greet));
         Ok(Self { endpoint, secret, lines, _admitting })
     }
 

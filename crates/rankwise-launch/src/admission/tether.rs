@@ -16,9 +16,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpid};
 use rankwise_proto::handshake::Route;
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::broadcast;
@@ -107,13 +106,14 @@ pub(super) async fn tie(address: &str, secret: Secret, id: usize) -> io::Result<
         })
         .await?
     };
-    let (stdout, stderr, status) = background::run(all).await??;
+    let (stdout, stderr, status) = background::run(Box::pin(all)).await??;
     if REPORTER.set((status.into(), getpid())).is_ok() {
         sys::at_exit(report_exit)?;
     }
     rustix::stdio::dup2_stdout(&stdout)?;
     rustix::stdio::dup2_stderr(&stderr)?;
-    std::thread::Builder::new().name("rankwise-tether".into()).spawn(|| obey(stdout.into()))?;
+    let thread = std::thread::Builder::new().name("rankwise-tether".into());
+    background::start_thread(thread, Box::new(|| obey(stdout.into())))?;
     Ok(())
 }
 
@@ -154,7 +154,7 @@ async fn call(launcher: &Endpoint, secret: &Secret, route: Route) -> io::Result<
 fn obey(mut launcher: File) {
     let mut number = [0];
     while launcher.read_exact(&mut number).is_ok() {
-        let _ = kill(getpid(), Signal::try_from(i32::from(number[0])).ok());
+        let _ = Signal::from_named_raw(number[0].into()).map(|it| kill_process(getpid(), it));
     }
-    let _ = kill(getpid(), Signal::SIGKILL);
+    let _ = kill_process(getpid(), Signal::KILL);
 }

@@ -2,10 +2,12 @@
 //! them is already the rank that its inherited variables describe.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
 use crate::environment::Environment;
 use crate::rendezvous::{abstract_address, connect_unix, short_name};
+use crate::sys;
 
 /// The ids of this process's ancestors, from its parent up, as far as `/proc` shows them.
 pub(super) fn ancestors() -> impl Iterator<Item = u32> {
@@ -44,10 +46,7 @@ pub(super) fn claim(environment: &Environment, names: &[&str]) -> io::Result<Uni
 pub(super) fn has_claimed(ancestor: u32, environment: &Environment, names: &[&str]) -> bool {
     match connect_unix(&sign(ancestor, environment, names)) {
         // Anybody can take a name, but only the ancestor can be the one that listens.
-        Ok(socket) => {
-            nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)
-                .is_ok_and(|listener| listener.pid() == ancestor.cast_signed())
-        }
+        Ok(socket) => sys::peer_process(socket.as_fd()).is_ok_and(|listener| listener == ancestor),
         // Thousands of descendants have asked before, and filled the backlog.
         Err(error) => error.kind() == io::ErrorKind::WouldBlock,
     }

@@ -1,6 +1,6 @@
 //! Every parser of start-up behind one function, for the property tests and the fuzz target.
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 
 use super::detect::Kind;
 use super::invitation::Invitation;

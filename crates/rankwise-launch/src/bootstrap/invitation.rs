@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use futures::FutureExt;
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout_at};
 
 use super::meeting::{Directions, Guide, Way};
@@ -24,7 +24,7 @@ const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
 /// A launcher that can carry a line of text from rank 0 to the others.
 #[async_trait]
 pub(super) trait Courier: Send + Sync + 'static {
-    const NAME: &'static str;
+    fn name(&self) -> &'static str;
 
     async fn connect(&mut self) -> Result<Roster, BootstrapError>;
 
@@ -78,14 +78,14 @@ impl Invitation {
     }
 }
 
-pub(super) struct Invited<C> {
-    courier: C,
+pub(super) struct Invited {
+    courier: Box<dyn Courier>,
     interface: Option<IpAddr>,
 }
 
-impl<C: Courier> Invited<C> {
-    pub(super) fn new(courier: C, interface: Option<IpAddr>) -> Self {
-        Self { courier, interface }
+impl Invited {
+    pub(super) fn new(courier: impl Courier, interface: Option<IpAddr>) -> Self {
+        Self { courier: Box::new(courier), interface }
     }
 
     /// Rank 0 cannot know which of its addresses the others reach, so it offers them all.
@@ -108,13 +108,14 @@ impl<C: Courier> Invited<C> {
 }
 
 #[async_trait]
-impl<C: Courier> Guide for Invited<C> {
+impl Guide for Invited {
     fn name(&self) -> &'static str {
-        C::NAME
+        self.courier.name()
     }
 
     async fn directions(&mut self, deadline: Instant) -> Result<Directions, BootstrapError> {
-        let silent = |_| BootstrapError::launcher(C::NAME, "it did not answer in time");
+        let name = self.name();
+        let silent = |_| BootstrapError::launcher(name, "it did not answer in time");
         let roster =
             timeout_at(deadline.into(), self.courier.connect()).await.map_err(silent)??;
         let Roster { rank, size, .. } = roster;
@@ -134,7 +135,7 @@ impl<C: Courier> Guide for Invited<C> {
             return Err(BootstrapError::TimedOut { missing });
         };
 
-        let garbled = || BootstrapError::launcher(C::NAME, "it garbled rank 0's address");
+        let garbled = || BootstrapError::launcher(name, "it garbled rank 0's address");
         let Invitation { secret, endpoints } = Invitation::from_line(&line?).ok_or_else(garbled)?;
         let offered = move || std::future::ready(Ok(endpoints.clone())).boxed();
         let way = listener.map_or_else(|| Way::Find(Locate::Among(Box::new(offered))), Way::Keep);
@@ -143,8 +144,9 @@ impl<C: Courier> Guide for Invited<C> {
 
     async fn leave(&mut self) -> Result<(), BootstrapError> {
         const PATIENCE: Duration = Duration::from_secs(10);
+        let name = self.name();
         let finalized = tokio::time::timeout(PATIENCE, self.courier.finalize()).await;
-        finalized.map_err(|_| BootstrapError::launcher(C::NAME, "it did not answer a farewell"))?
+        finalized.map_err(|_| BootstrapError::launcher(name, "it did not answer a farewell"))?
     }
 
     fn abort(&self, code: i32, reason: &str) {

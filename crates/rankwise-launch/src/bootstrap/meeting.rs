@@ -60,21 +60,21 @@ impl Way {
     }
 }
 
-pub(super) struct Meeting<G> {
-    guide: G,
+pub(super) struct Meeting {
+    guide: Box<dyn Guide>,
     /// The address that the user chose.
     interface: Option<IpAddr>,
     joined: Option<(Member, usize)>,
 }
 
-impl<G: Guide> Meeting<G> {
-    pub(super) fn boxed(guide: G, interface: Option<IpAddr>) -> Box<dyn Bootstrap> {
-        Box::new(Self { guide, interface, joined: None })
+impl Meeting {
+    pub(super) fn boxed(guide: impl Guide, interface: Option<IpAddr>) -> Box<dyn Bootstrap> {
+        Box::new(Self { guide: Box::new(guide), interface, joined: None })
     }
 }
 
 #[async_trait]
-impl<G: Guide> Bootstrap for Meeting<G> {
+impl Bootstrap for Meeting {
     fn name(&self) -> &str {
         self.guide.name()
     }

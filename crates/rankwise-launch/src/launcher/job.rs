@@ -6,9 +6,9 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::OptionFuture;
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::newcomers::Newcomers;
@@ -243,7 +243,7 @@ impl Job {
         self.newcomers.signal(signal);
         if signal == Signal::Suspend {
             sleep(SUSPEND_TIME).await;
-            let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGSTOP);
+            let _ = signal_hook::low_level::raise(libc::SIGSTOP);
         }
     }
 
@@ -251,7 +251,7 @@ impl Job {
     fn verdict(&self, blamed: &Failure) -> Vec<String> {
         let others = self.failures.iter().filter(|other| other.rank != blamed.rank);
         let mut others = Vec::from_iter(others.map(|other| (other.ending.to_string(), other)));
-        others.sort_by(|a, b| (&a.0, a.1.rank).cmp(&(&b.0, b.1.rank)));
+        rankwise_proto::sort_by_key(&mut others, |(cause, other)| (cause.clone(), other.rank));
         others.dedup_by(|a, b| a.0 == b.0 && a.1.rank == b.1.rank);
         let groups = others.chunk_by(|a, b| a.0 == b.0).map(|group| {
             let ranks = Vec::from_iter(group.iter().map(|(_, other)| other.rank));

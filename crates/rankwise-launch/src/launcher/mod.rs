@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::LaunchError;
-use futures::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use self::job::Job;
 pub use self::outcome::{Failure, Outcome};
@@ -172,7 +173,7 @@ impl Launcher {
             Some(scheduler) => scheduler.clone(),
             None => Arc::new(Local::new()?),
         };
-        let venue = Venue::open(self.ranks, self.hosts.as_ref(), &*scheduler).await?;
+        let venue = Venue::open(self.ranks, self.hosts.as_ref(), &*scheduler).boxed().await?;
         let own = venue.own_ranks();
         // Two pipes for each rank here, and its connection to the hub.
         descriptors::reserve(3 * own.len())
@@ -189,6 +190,7 @@ impl Launcher {
         }
         Job::new(venue, processes, self.on_failure, relay, signals)
             .run(self.command.get_time_limit())
+            .boxed()
             .await
     }
 

@@ -1,10 +1,9 @@
 //! The ranks that a job has spawned for itself, as its launcher sees them.
 
-use std::collections::BTreeSet;
 use std::io;
 
-use futures::future::{BoxFuture, OptionFuture};
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{broadcast, mpsc};
 
 use super::relay::Relay;
@@ -17,8 +16,8 @@ pub(super) struct Newcomers {
     held: FuturesUnordered<BoxFuture<'static, io::Result<()>>>,
     signals: broadcast::Sender<Signal>,
     endings: FuturesUnordered<BoxFuture<'static, (usize, Option<Ending>)>>,
-    /// The ids of those whose ending is awaited.
-    running: BTreeSet<usize>,
+    /// The ids of those whose ending is awaited, in order.
+    running: Vec<usize>,
 }
 
 impl Newcomers {
@@ -33,7 +32,7 @@ impl Newcomers {
     }
 
     pub(super) fn running(&self) -> Vec<usize> {
-        self.running.iter().copied().collect()
+        self.running.clone()
     }
 
     /// Relays their output until one more has come or gone, and returns the id and the ending of a
@@ -44,7 +43,7 @@ impl Newcomers {
             Some(Some(tether)) = arrival => self.take(tether, relay),
             Some(_) = self.held.next() => {}
             Some((id, ending)) = self.endings.next() => {
-                self.running.remove(&id);
+                self.running.retain(|&other| other != id);
                 return Some((id, ending?));
             }
             else => std::future::pending().await,
@@ -59,7 +58,7 @@ impl Newcomers {
             relay.follow(id, &mut process);
             self.held.push(Box::pin(tether.hold(writers, self.signals.subscribe())));
         } else {
-            self.running.insert(id);
+            self.running.insert(self.running.partition_point(|&other| other < id), id);
             self.endings.push(Box::pin(async move { (id, tether.ending().await) }));
         }
     }

@@ -8,14 +8,15 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::background::erased;
+use crate::background::{self, Task};
 use crate::process::{OutputReader, Process};
 
 /// The longest line that is sure to arrive whole.
@@ -45,16 +46,16 @@ struct Author {
 
 pub(super) struct Relay {
     pieces: mpsc::Sender<Piece>,
-    readers: JoinSet<()>,
-    written: oneshot::Receiver<io::Result<Captured>>,
+    readers: Vec<Task>,
+    written: BoxFuture<'static, io::Result<io::Result<Captured>>>,
     terminals: [bool; 2],
 }
 
 impl Relay {
     pub(super) fn new(captures: bool, prefixes: bool) -> io::Result<Self> {
         let (pieces, mut queue) = mpsc::channel(QUEUED_PIECES);
-        let (report, written) = oneshot::channel();
-        std::thread::Builder::new().name("rankwise-output".into()).spawn(move || {
+        let (report, written) = background::reply();
+        let write = move || {
             let mut page =
                 Page { prefixes, merged: !captures && streams_are_one(), open: [None; 2] };
             let mut captured = Captured::default();
@@ -68,11 +69,13 @@ impl Relay {
                         _ => write_all(io::stdout().as_fd(), &text),
                     }
                 });
-            let _ = report.send(result.map(|()| captured));
-        })?;
+            report(result.map(|()| captured));
+        };
+        let thread = std::thread::Builder::new().name("rankwise-output".into());
+        background::start_thread(thread, Box::new(write))?;
         let terminals =
             [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|is| is && !captures);
-        Ok(Self { pieces, readers: JoinSet::new(), written, terminals })
+        Ok(Self { pieces, readers: Vec::new(), written: Box::pin(written), terminals })
     }
 
     pub(super) fn follow(&mut self, rank: usize, process: &mut Process) {
@@ -82,7 +85,7 @@ impl Relay {
             let (author, prompts) =
                 (Author { rank: Some(rank), stream }, rank == 0 && self.terminals[stream]);
             if let Some(reader) = reader {
-                self.readers.spawn(erased(cut_into_lines(
+                self.start_reader(Box::pin(cut_into_lines(
                     reader,
                     author,
                     prompts,
@@ -95,7 +98,11 @@ impl Relay {
     /// Writes a line of the launcher's own, without waiting for it.
     pub(super) fn remark(&mut self, text: String) {
         let pieces = self.pieces.clone();
-        self.readers.spawn(erased(async move { drop(pieces.send(remark(&text)).await) }));
+        self.start_reader(Box::pin(async move { drop(pieces.send(remark(&text)).await) }));
+    }
+
+    fn start_reader(&mut self, reader: BoxFuture<'static, ()>) {
+        self.readers.push(Task::spawn(&Handle::current(), reader));
     }
 
     /// Waits until a write has failed. It is cancel safe.
@@ -106,12 +113,14 @@ impl Relay {
 
     /// Writes the rest of the ranks' output and then `remarks`, and returns what was captured.
     pub(super) async fn finish(self, remarks: Vec<String>) -> io::Result<Captured> {
-        self.readers.join_all().await;
+        for reader in self.readers {
+            reader.join().await;
+        }
         for text in remarks {
             let _ = self.pieces.send(remark(&text)).await;
         }
         drop(self.pieces);
-        self.written.await.map_err(io::Error::other)?
+        self.written.await?
     }
 }
 

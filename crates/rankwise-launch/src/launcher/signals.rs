@@ -1,9 +1,10 @@
 //! Catching the signals that are passed on to the ranks.
 
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 
-use futures::stream::{self, BoxStream, SelectAll, StreamExt};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind, signal};
 
 use crate::process::Signal;
 use crate::sys;
@@ -19,7 +20,7 @@ const FORWARDED: [Signal; 8] = [
     Signal::Continue,
 ];
 
-pub(super) struct Signals(SelectAll<BoxStream<'static, Signal>>);
+pub(super) struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     pub(super) fn new(catches: bool) -> io::Result<Self> {
@@ -27,27 +28,24 @@ impl Signals {
             // Inherited like that, it would have the kernel throw the ranks' exit statuses away.
             drop(signal(SignalKind::child())?);
         }
-        let mut streams = SelectAll::new();
+        let mut streams = Vec::new();
         // `nohup` ignores SIGHUP for its whole family. Catching it would undo that for the ranks.
         let wanted =
             |kind: &Signal| catches && !(*kind == Signal::Hangup && sys::is_ignored(libc::SIGHUP));
         for kind in FORWARDED.into_iter().filter(wanted) {
-            let mut caught = signal(SignalKind::from_raw(kind as i32))?;
-            streams.push(
-                stream::poll_fn(move |context| caught.poll_recv(context))
-                    .map(move |()| kind)
-                    .boxed(),
-            );
+            streams.push((kind, signal(SignalKind::from_raw(kind as i32))?));
         }
         Ok(Self(streams))
     }
 
     /// The next signal. It is cancel safe.
     pub(super) async fn next(&mut self) -> Signal {
-        match self.0.next().await {
-            Some(signal) => signal,
-            None => std::future::pending().await,
-        }
+        poll_fn(|context| {
+            let mut streams = self.0.iter_mut();
+            let caught = streams.position(|(_, it)| it.poll_recv(context) == Poll::Ready(Some(())));
+            caught.map_or(Poll::Pending, |place| Poll::Ready(self.0[place].0))
+        })
+        .await
     }
 
     /// Waits for a signal that asks this program to end.

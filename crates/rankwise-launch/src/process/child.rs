@@ -11,15 +11,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
-use rustix::process::{WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, SetOnce};
 
 use super::Ending;
 use super::guardian::Ward;
+use crate::background;
 
 /// The waiting thread needs little, and there may be thousands.
 const STACK_SIZE: usize = 256 << 10;
@@ -31,7 +30,7 @@ pub(super) static STARTING: Semaphore = Semaphore::const_new(4);
 #[derive(Debug)]
 pub(super) struct Child {
     leader: Arc<Leader>,
-    ending: watch::Receiver<Option<Ending>>,
+    ending: Arc<SetOnce<Ending>>,
     farewell: Signal,
 }
 
@@ -49,33 +48,30 @@ impl Child {
         cores: Option<CpuSet>,
         farewell: Signal,
     ) -> io::Result<Self> {
-        let (reply, spawned) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("rankwise-child".into());
-        thread.stack_size(STACK_SIZE).spawn(move || {
-            match Leader::spawn(command, cores, farewell) {
-                Err(error) => drop(reply.send(Err(error))),
-                Ok(leader) => {
-                    let (report, ending) = watch::channel(None);
-                    drop(reply.send(Ok(Self { leader: leader.clone(), ending, farewell })));
-                    let ending = leader.wait();
-                    drop(leader);
-                    report.send_replace(Some(ending));
-                }
+        let (reply, spawned) = background::reply();
+        let watch = move || match Leader::spawn(command, cores, farewell) {
+            Err(error) => reply(Err(error)),
+            Ok(leader) => {
+                let ending = Arc::new(SetOnce::new());
+                reply(Ok(Self { leader: leader.clone(), ending: ending.clone(), farewell }));
+                let how = leader.wait();
+                drop(leader);
+                let _ = ending.set(how);
             }
-        })?;
-        spawned.await.map_err(io::Error::other)?
+        };
+        let thread = std::thread::Builder::new().name("rankwise-child".into());
+        background::start_thread(thread.stack_size(STACK_SIZE), Box::new(watch))?;
+        spawned.await?
     }
 
     /// Waits until the leader has exited. It is cancel safe, and can be called again.
     pub(super) async fn wait(&self) -> Ending {
-        let mut ending = self.ending.clone();
-        let ending = ending.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
-        ending.unwrap_or_else(|| Ending::Lost("the thread that watched it panicked".into()))
+        self.ending.wait().await.clone()
     }
 
     pub(super) fn signal(&self, signal: Signal) {
         // It fails only if nothing is left of the group.
-        let _ = killpg(group_of(&self.leader.process), signal);
+        let _ = kill_process_group(Pid::from_child(&self.leader.process), signal);
     }
 
     /// Lets the group outlive this value and this program.
@@ -92,10 +88,6 @@ impl Drop for Child {
     }
 }
 
-fn group_of(leader: &std::process::Child) -> Pid {
-    Pid::from_raw(leader.id().cast_signed())
-}
-
 impl Leader {
     fn spawn(
         mut command: Command,
@@ -108,12 +100,12 @@ impl Leader {
             tracing::warn!(%error, "cannot pin a process to its cores");
         }
         let process = command.process_group(0).spawn()?;
-        let ward = Mutex::new(Some(Ward::new(group_of(&process), farewell)));
+        let ward = Mutex::new(Some(Ward::new(Pid::from_child(&process), farewell)));
         Ok(Arc::new(Self { process, ward }))
     }
 
     fn wait(&self) -> Ending {
-        let id = rustix::process::Pid::from_child(&self.process);
+        let id = Pid::from_child(&self.process);
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         match rustix::io::retry_on_intr(|| waitid(WaitId::Pid(id), options)) {
             Ok(status) => match status.and_then(|status| status.terminating_signal()) {
@@ -141,6 +133,6 @@ pub(super) async fn discard(source: OwnedFd, held: Option<OwnedFd>) -> io::Resul
     let mut cat = Command::new("cat");
     cat.current_dir("/").stdin(source).stdout(Stdio::null());
     cat.stderr(held.map_or_else(Stdio::null, Stdio::from));
-    Child::spawn(cat, None, Signal::SIGKILL).await?.detach();
+    Child::spawn(cat, None, Signal::KILL).await?.detach();
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! What to run, with what, and where.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -29,7 +28,8 @@ use std::time::Duration;
 pub struct Command {
     program: OsString,
     args: Vec<OsString>,
-    env: BTreeMap<OsString, Option<OsString>>,
+    /// In the order of their names.
+    env: Vec<(OsString, Option<OsString>)>,
     current_dir: Option<PathBuf>,
     resources: Resources,
     time_limit: Option<Duration>,
@@ -73,7 +73,7 @@ impl Command {
         Self {
             program: program.into(),
             args: Vec::new(),
-            env: BTreeMap::new(),
+            env: Vec::new(),
             current_dir: None,
             resources: Resources::default(),
             time_limit: None,
@@ -106,14 +106,20 @@ impl Command {
     }
 
     /// Sets an environment variable.
-    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.env.insert(name.into(), Some(value.into()));
-        self
+    pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.change_env(name.into(), Some(value.into()))
     }
 
     /// Keeps an environment variable from being inherited.
-    pub fn env_remove(mut self, name: impl Into<OsString>) -> Self {
-        self.env.insert(name.into(), None);
+    pub fn env_remove(self, name: impl Into<OsString>) -> Self {
+        self.change_env(name.into(), None)
+    }
+
+    fn change_env(mut self, name: OsString, value: Option<OsString>) -> Self {
+        match self.env.binary_search_by_key(&&name, |(known, _)| known) {
+            Ok(place) => self.env[place].1 = value,
+            Err(place) => self.env.insert(place, (name, value)),
+        }
         self
     }
 
@@ -243,7 +249,7 @@ impl std::fmt::Debug for Command {
         f.debug_struct("Command")
             .field("program", &self.program)
             .field("args", &self.args)
-            .field("env", &self.env.keys())
+            .field("env", &Vec::from_iter(self.get_envs().map(|(name, _)| name)))
             .field("current_dir", &self.current_dir)
             .field("resources", &self.resources)
             .field("time_limit", &self.time_limit)

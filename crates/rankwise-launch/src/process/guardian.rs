@@ -10,8 +10,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use nix::sys::signal::Signal;
-use nix::unistd::Pid;
+use rustix::process::{Pid, Signal};
+use signal_hook::low_level::signal_name;
 
 const SCRIPT: &str = r#"trap '' HUP INT QUIT TERM
 trap 'set | while IFS== read -r name rest; do
@@ -46,6 +46,7 @@ impl Ward {
     }
 
     pub(super) fn new(group: Pid, signal: Signal) -> Self {
+        let signal = signal_name(signal.as_raw()).unwrap_or("SIGKILL");
         let ward = Self(format!("{signal}_{group}"));
         Self::record(&format!("{}=1\n", ward.0));
         ward

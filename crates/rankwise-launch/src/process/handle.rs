@@ -1,6 +1,6 @@
 //! The two ends of a scheduled process: the user's handle and the scheduler's supervisor.
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, oneshot, watch};
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use signal_hook::low_level::signal_name;
+
 /// Where a process is in its life. It only ever moves down this list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
@@ -60,9 +62,9 @@ impl Ending {
         let (was, its) = if count == 1 { ("was", "its") } else { ("were", "their") };
         match self {
             Self::Exited(code) => format!("exited with code {code}"),
-            Self::Signaled(number) => match nix::sys::signal::Signal::try_from(*number) {
-                Ok(name) => format!("{was} killed by {name}"),
-                Err(_) => format!("{was} killed by signal {number}"),
+            Self::Signaled(number) => match signal_name(*number) {
+                Some(name) => format!("{was} killed by {name}"),
+                None => format!("{was} killed by signal {number}"),
             },
             Self::Cancelled => format!("{was} cancelled"),
             Self::TimedOut => format!("reached {its} time limit"),

@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use futures_util::future::{BoxFuture, join};
 use rustix::io::Errno;
+use rustix::process::Signal;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
 
@@ -68,8 +69,8 @@ fn shift(source: &Receiver, writer: &mut OutputWriter) -> Result<usize, Errno> {
     Ok(bytes.len())
 }
 
-async fn run_all(pumps: &mut [Pump]) {
-    futures::future::join_all(pumps.iter_mut().map(Pump::run)).await;
+fn run_all([stdout, stderr]: &mut [Pump; 2]) -> BoxFuture<'_, ((), ())> {
+    Box::pin(join(stdout.run(), stderr.run()))
 }
 
 /// What stands between a child of this program and the user's process. On this host they are one.
@@ -114,7 +115,7 @@ pub(super) async fn supervise(
                 Request::Cancel => (Ending::Cancelled, true),
                 Request::Kill => (Ending::Cancelled, false),
                 Request::Signal(signal) => {
-                    if let Ok(signal) = Signal::try_from(signal as i32) {
+                    if let Some(signal) = Signal::from_named_raw(signal as i32) {
                         carrier.signal(&child, signal).await;
                     }
                     continue;
@@ -126,11 +127,11 @@ pub(super) async fn supervise(
                     continue;
                 }
             },
-            () = run_all(&mut pumps), if pumping => continue,
+            _ = run_all(&mut pumps), if pumping => continue,
         };
         verdict.get_or_insert(reason);
-        let signal = if gently { Signal::SIGTERM } else { Signal::SIGKILL };
-        sent.push(signal as i32);
+        let signal = if gently { Signal::TERM } else { Signal::KILL };
+        sent.push(signal.as_raw());
         carrier.signal(&child, signal).await;
         alarm.set(sleep(if gently { command.get_grace_period() } else { Duration::MAX }));
     };

@@ -3,9 +3,13 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use rankwise_proto::handshake::{Secret, Session};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -15,7 +19,7 @@ use super::link::{Link, LinkError, Outgoing, receive, verify};
 use super::message::{Call, Fault, News, Reply, Seat, decode, encode};
 use super::socket::{Acceptor, Connection, Listener};
 use crate::admission::tether::Tether;
-use crate::background::erased;
+use crate::background::{Task, spawn};
 use crate::{background, descriptors};
 
 /// How long a connection has to prove that it holds the secret.
@@ -32,8 +36,8 @@ type Outbox = mpsc::UnboundedSender<Outgoing>;
 #[derive(Debug)]
 pub(crate) struct Hub {
     events: mpsc::UnboundedSender<Event>,
-    tasks: [AbortHandle; 2],
-    background: tokio::runtime::Handle,
+    _tasks: [Task; 2],
+    background: Handle,
     /// The newcomers' streams, until a launcher takes them.
     pub(crate) tethers: Option<mpsc::UnboundedReceiver<Tether>>,
 }
@@ -66,28 +70,31 @@ impl Hub {
             refused: VecDeque::new(),
             root: None,
         };
-        let serving = background.spawn(erased(async move {
-            while let Some(event) = inbox.recv().await {
-                room.handle(event);
-            }
-        }));
+        let serving = Task::spawn(
+            &background,
+            Box::pin(async move {
+                while let Some(event) = inbox.recv().await {
+                    room.handle(event);
+                }
+            }),
+        );
         let ((tie, tethers), calls) = (mpsc::unbounded_channel(), events.clone());
         let greet = move |caller, session: Session| match Tether::recognise(caller, session.route())
         {
             Ok(tether) => drop(tie.send(tether)),
             Err(caller) => {
-                drop(tokio::spawn(erased(attend(Link::answered(caller, session), calls.clone()))))
+                start_attending(&Handle::current(), Link::answered(caller, session), calls.clone());
             }
         };
-        let admitting = background.spawn(erased(admit(acceptor, secret, size + hosts, greet)));
-        let tasks = [serving.abort_handle(), admitting.abort_handle()];
-        Ok(Self { events, tasks, background, tethers: Some(tethers) })
+        let admitting = admit(acceptor, secret, size + hosts, Arc::new(greet));
+        let _tasks = [serving, Task::spawn(&background, admitting)];
+        Ok(Self { events, _tasks, background, tethers: Some(tethers) })
     }
 
     /// A link for the member in this process.
     pub(super) fn attach(&self) -> Link {
         let (near, far) = Link::pair(None);
-        self.background.spawn(erased(attend(far, self.events.clone())));
+        start_attending(&self.background, far, self.events.clone());
         near
     }
 
@@ -100,19 +107,19 @@ impl Hub {
     }
 }
 
-impl Drop for Hub {
-    fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
-    }
-}
+type Greeter = Arc<dyn Fn(Connection, Session) + Send + Sync>;
 
 /// Has `greet` called for each connection that proves the secret. About `expected` of them will.
-pub(crate) async fn admit(
+pub(crate) fn admit(
     acceptor: Acceptor,
     secret: Secret,
     expected: usize,
-    greet: impl Fn(Connection, Session) + Clone + Send + 'static,
-) {
+    greet: Greeter,
+) -> BoxFuture<'static, ()> {
+    Box::pin(keep_admitting(acceptor, secret, expected, greet))
+}
+
+async fn keep_admitting(acceptor: Acceptor, secret: Secret, expected: usize, greet: Greeter) {
     let limit = expected + SPARE_CONNECTIONS;
     let mut unproven = VecDeque::<AbortHandle>::new();
     loop {
@@ -129,18 +136,25 @@ pub(crate) async fn admit(
             continue;
         };
         let (secret, greet) = (secret.clone(), greet.clone());
-        let handshake = tokio::spawn(erased(async move {
-            match timeout(HANDSHAKE_TIME, verify(&mut connection, &secret)).await {
-                Ok(Ok(session)) => greet(connection, session),
-                Ok(Err(LinkError::Refused(error))) => {
-                    tracing::warn!(%error, "refused a connection to the job's root");
+        let handshake = spawn(
+            &Handle::current(),
+            Box::pin(async move {
+                match timeout(HANDSHAKE_TIME, verify(&mut connection, &secret)).await {
+                    Ok(Ok(session)) => greet(connection, session),
+                    Ok(Err(LinkError::Refused(error))) => {
+                        tracing::warn!(%error, "refused a connection to the job's root");
+                    }
+                    Ok(Err(LinkError::Io(_))) | Err(_) => {}
                 }
-                Ok(Err(LinkError::Io(_))) | Err(_) => {}
-            }
-        }));
+            }),
+        );
         unproven.push_back(handshake.abort_handle());
         tokio::task::yield_now().await;
     }
+}
+
+fn start_attending(runtime: &Handle, link: Link, events: mpsc::UnboundedSender<Event>) {
+    spawn(runtime, attend(link, events).map(drop).boxed());
 }
 
 /// Turns one member's calls into events, until it closes its link or talks nonsense.

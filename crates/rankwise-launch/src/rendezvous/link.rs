@@ -12,11 +12,12 @@ use rankwise_proto::handshake::{
 };
 use ring::hmac;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::message::{MAX_CALL_LEN, MAX_REPLY_LEN};
 use super::socket::Connection;
-use crate::background::erased;
+use crate::background;
 use crate::secret::random;
 
 /// A member says who it is in its first call, so the handshake's route carries nothing.
@@ -82,20 +83,23 @@ impl Link {
     fn carry(connection: Connection, session: Session, out: Direction, back: Direction) -> Self {
         let (near, far) = Self::pair(connection.outward);
         let (reader, writer) = tokio::io::split(connection.stream);
-        tokio::spawn(erased(async move {
-            let writing = async {
-                // What the other end said before it closed must still be read.
-                if write_frames(writer, far.incoming, session.key(), out).await.is_err() {
-                    std::future::pending().await
+        background::spawn(
+            &Handle::current(),
+            Box::pin(async move {
+                let writing = async {
+                    // What the other end said before it closed must still be read.
+                    if write_frames(writer, far.incoming, session.key(), out).await.is_err() {
+                        std::future::pending().await
+                    }
+                };
+                tokio::select! {
+                    () = writing => {}
+                    Err(error) = read_frames(reader, far.outgoing, session.key(), back) => {
+                        tracing::trace!(%error, "a start-up link has ended");
+                    }
                 }
-            };
-            tokio::select! {
-                () = writing => {}
-                Err(error) = read_frames(reader, far.outgoing, session.key(), back) => {
-                    tracing::trace!(%error, "a start-up link has ended");
-                }
-            }
-        }));
+            }),
+        );
         near
     }
 }

@@ -4,8 +4,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rankwise_proto::handshake::{HandshakeError, Secret};
 use tokio::net::TcpStream;
@@ -16,7 +17,6 @@ use super::link::{Link, LinkError, Outgoing, receive};
 use super::message::{Call, Fault, News, Reply, Seat, decode, encode};
 use super::socket::Connection;
 use super::{Endpoint, Hub};
-use crate::background::erased;
 use crate::{BootstrapError, Witness, background};
 
 /// How long one try at reaching the hub may take.
@@ -123,7 +123,7 @@ impl Member {
         let mut incoming = std::mem::replace(self.incoming.get_mut(), filtered);
         // Weak, so that dropping this member still closes the link and so ends the task.
         let outgoing = self.outgoing.downgrade();
-        background.spawn(erased(async move {
+        let answering = async move {
             loop {
                 let body = receive(&mut incoming).await?;
                 if let Some(Reply::News(News::Inquiry { host })) = decode(&body) {
@@ -133,7 +133,8 @@ impl Member {
                     return Some(());
                 }
             }
-        }));
+        };
+        background::spawn(&background, answering.map(drop).boxed());
     }
 
     /// For a rank: tells the launchers, and blocks until they are sure to hear it before its exit.
@@ -207,7 +208,16 @@ impl Setback {
     }
 }
 
-pub(crate) async fn keep_trying(
+/// Calls a hub until it answers or the deadline passes.
+pub(crate) fn keep_trying(
+    locate: Locate,
+    secret: Secret,
+    deadline: Instant,
+) -> BoxFuture<'static, Result<Link, BootstrapError>> {
+    Box::pin(call_until(locate, secret, deadline))
+}
+
+async fn call_until(
     locate: Locate,
     secret: Secret,
     deadline: Instant,

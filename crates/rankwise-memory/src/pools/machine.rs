@@ -25,7 +25,7 @@ pub(super) fn huge_page_size() -> usize {
 pub(super) fn has_transparent_pages() -> bool {
     static ENABLED: LazyLock<bool> = LazyLock::new(|| {
         fs::read_to_string(format!("{TRANSPARENT}/enabled"))
-            .is_ok_and(|modes| !modes.contains("[never]"))
+            .is_ok_and(|modes| modes.split_ascii_whitespace().all(|mode| mode != "[never]"))
     });
     *ENABLED
 }

@@ -34,7 +34,8 @@ enum Stage {
 impl Round {
     pub(super) fn new(topic: Topic, me: PeerId, members: Vec<PeerId>, ballot: Ballot) -> Self {
         let is_other = |member: &PeerId| *member != me && !ballot.absent.contains(member);
-        let others: BTreeSet<_> = members.iter().copied().filter(is_other).collect();
+        let mut others = BTreeSet::new();
+        others.extend(members.iter().copied().filter(is_other));
         Self {
             topic,
             me,

@@ -323,7 +323,6 @@ impl Transport for Tcp {
         Limits { whole: SMALL_CHUNK, chunk, pieces: 1 }
     }
 
-    #[inline]
     fn send(&mut self, peer: PeerId, header: &Header, body: &[u8]) -> bool {
         let entry = &mut self.peers[peer.index()];
         if entry.fate.is_some() || self.stage != Stage::Member {
@@ -346,7 +345,6 @@ impl Transport for Tcp {
         taken
     }
 
-    #[inline]
     fn poll(&mut self, inbox: &mut dyn Inbox) -> bool {
         let mut worked = self.end_bursts();
         // Reading the likeliest link unasked saves a system call on the way of its next message.

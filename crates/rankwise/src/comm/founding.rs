@@ -140,7 +140,7 @@ fn conclude(parent: &Comm, parts: &Parts<Word>) -> Result<Vec<Comm>, CommError> 
 
     let mut members: Vec<_> = cards.iter().zip(parent.group().peers()).collect();
     members.retain(|(card, _)| card.standing == Card::MEMBER && card.color == own.color);
-    members.sort_by_key(|(card, _)| card.order);
+    rankwise_proto::sort_by_key(&mut members, |(card, _)| card.order);
     let peers = members.iter().map(|&(_, peer)| peer);
     let contexts = (first..end).step_by(LANES as usize);
     Ok(contexts.filter_map(|context| parent.of_peers(peers.clone(), context)).collect())

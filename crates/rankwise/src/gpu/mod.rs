@@ -29,7 +29,7 @@ mod comm;
 
 use std::task::{Context, Poll};
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 pub use rankwise_gpu::*;
 use tokio::task::coop;
 

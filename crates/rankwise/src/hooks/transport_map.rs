@@ -1,6 +1,6 @@
 //! The shipped hook that prints which transport joins each pair of ranks.
 
-use std::collections::BTreeMap;
+use rankwise_proto::sort_by_key;
 
 use super::{Context, Hook, HookResult, async_trait};
 use crate::config::Transport;
@@ -47,8 +47,9 @@ impl Hook for TransportMap {
 
 /// `hosts` has, for each rank, the lowest rank that it shares memory with.
 fn draw(hosts: &[usize], config: &Config) -> String {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    hosts.iter().enumerate().for_each(|(rank, host)| groups.entry(host).or_default().push(rank));
+    let mut ranks = Vec::from_iter(0..hosts.len());
+    sort_by_key(&mut ranks, |&rank| hosts[rank]);
+    let mut groups = Vec::from_iter(ranks.chunk_by(|&one, &other| hosts[one] == hosts[other]));
     let tcp = if config.encryption { "TCP (encrypted)" } else { "TCP (not encrypted)" };
     let (size, host_count) = (hosts.len(), groups.len());
 
@@ -60,8 +61,8 @@ fn draw(hosts: &[usize], config: &Config) -> String {
         return format!("{size} ranks on 1 host:\n  shared memory between all pairs");
     }
 
-    let mut groups: Vec<_> = groups.into_values().filter(|ranks| ranks.len() > 1).collect();
-    groups.sort();
+    groups.retain(|ranks| ranks.len() > 1);
+    sort_by_key(&mut groups, |ranks| ranks[0]);
     let mut lines = vec![String::from("  shared memory within each of")];
     for word in fold(&groups) {
         match lines.last_mut() {
@@ -74,27 +75,37 @@ fn draw(hosts: &[usize], config: &Config) -> String {
 }
 
 /// Each group in braces, with `...` for the middle of a run in which each is the last one shifted.
-fn fold(groups: &[Vec<usize>]) -> Vec<String> {
-    let shift = |from: &Vec<usize>, to: &Vec<usize>| {
+fn fold(groups: &[&[usize]]) -> Vec<String> {
+    let shift = |from: &&[usize], to: &&[usize]| {
         let distance = to[0] - from[0];
         from.iter().map(|rank| rank + distance).eq(to.iter().copied()).then_some(distance)
     };
-    let show = |ranks: &Vec<usize>| format!("{{{}}}", abbreviate(ranks));
-    let words = runs(groups, shift).flat_map(|run| match run {
-        [first, second, _, .., last] => vec![show(first), show(second), "...".into(), show(last)],
-        _ => run.iter().map(show).collect(),
-    });
-    words.collect()
+    let show = |ranks: &&[usize]| format!("{{{}}}", abbreviate(ranks));
+    let mut words = Vec::new();
+    for run in runs(groups, shift) {
+        match run {
+            [first, second, _, .., last] => {
+                words.extend([show(first), show(second), "...".into(), show(last)])
+            }
+            _ => run.iter().for_each(|group| words.push(show(group))),
+        }
+    }
+    words
 }
 
 /// Such as `0-7`, `0,32,...,224` or `1,4,5`.
 fn abbreviate(ranks: &[usize]) -> String {
-    let parts = runs(ranks, |from, to| Some(to - from)).flat_map(|run| match *run {
-        [first, second, .., last] if second == first + 1 => vec![format!("{first}-{last}")],
-        [first, second, _, .., last] => vec![format!("{first},{second},...,{last}")],
-        _ => run.iter().map(usize::to_string).collect(),
-    });
-    parts.collect::<Vec<_>>().join(",")
+    let mut parts = Vec::new();
+    for run in runs(ranks, |from, to| Some(to - from)) {
+        match *run {
+            [first, second, .., last] if second == first + 1 => {
+                parts.push(format!("{first}-{last}"))
+            }
+            [first, second, _, .., last] => parts.push(format!("{first},{second},...,{last}")),
+            _ => run.iter().for_each(|rank| parts.push(rank.to_string())),
+        }
+    }
+    parts.join(",")
 }
 
 /// Cuts `items` into single ones, and runs of four or more in which every `step` is the same.

@@ -11,9 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use futures::FutureExt;
-use futures::channel::oneshot;
-use futures::future::Shared;
+use futures_util::FutureExt;
+use futures_util::future::Shared;
 use rankwise_launch::{Bootstrap, Placement};
 use rankwise_memory::{Registry, SharedPool, SystemPool};
 use rankwise_proto::PeerId;
@@ -21,6 +20,7 @@ use rankwise_proto::context::WORLD;
 use rankwise_transport::SharedMemory;
 use rankwise_transport::shared_memory::{Address, Host, Lobby};
 use rankwise_transport::tcp::Tcp;
+use tokio::sync::oneshot;
 
 pub(crate) use self::directory::{Directory, Entry, Terms, contact_of};
 use self::thread::Backstop;
@@ -73,8 +73,8 @@ impl Job {
         let deadline = Instant::now() + config.startup_timeout;
         let placement = bootstrap.join(deadline).await?;
         let footing = match bootstrap.take_sponsor() {
-            Some(sponsor) => late::join(config, bootstrap, sponsor, placement).await?,
-            None => found(config, bootstrap, placement, deadline).await?,
+            Some(sponsor) => late::join(config, bootstrap, sponsor, placement).boxed().await?,
+            None => found(config, bootstrap, placement, deadline).boxed().await?,
         };
         let Footing { directory, mut thread, host, remote, intake, order, context } = footing;
 

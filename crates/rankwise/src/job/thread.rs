@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use futures::channel::oneshot;
+use rankwise_launch::background::start_thread;
 use rankwise_proto::PeerId;
 use rankwise_transport::shared_memory::{Address, Host, Lobby};
+use tokio::sync::oneshot;
 
 use super::refused;
 use crate::engine::{Bell, Engine};
@@ -21,7 +22,7 @@ pub(super) struct Backstop {
     thread: Option<JoinHandle<()>>,
     pub(super) bell: Arc<Bell>,
     host: Option<oneshot::Receiver<io::Result<Host>>>,
-    work: Option<mpsc::Sender<Work>>,
+    work: Option<oneshot::Sender<Work>>,
 }
 
 type Work = (Arc<Engine>, Vec<OwnedFd>, oneshot::Sender<ShutdownReport>);
@@ -36,7 +37,7 @@ impl Backstop {
         let bell = Arc::new(Bell::new().map_err(refused("make an eventfd"))?);
         let (met, leader) = oneshot::channel();
         let (served, host) = oneshot::channel();
-        let (work, next) = mpsc::channel::<Work>();
+        let (work, next) = oneshot::channel::<Work>();
         let stop = Arc::clone(&bell);
         let body = move || {
             let (mut host, _presence) = match lobby.meet(addresses, deadline) {
@@ -46,7 +47,7 @@ impl Backstop {
             // Nobody listens any more if start-up has failed or was dropped, and then there will be no work either.
             let _ = met.send(Ok(host.leader()));
             let _ = served.send(host.serve(stop.as_fd()).map(|()| host));
-            if let Ok((engine, descriptors, report)) = next.recv() {
+            if let Ok((engine, descriptors, report)) = next.blocking_recv() {
                 match catch_unwind(AssertUnwindSafe(|| engine.run_backstop(descriptors))) {
                     Ok(left) => drop(report.send(left)),
                     // A user's waker can panic here, and nobody would then end the pending requests.
@@ -54,10 +55,8 @@ impl Backstop {
                 }
             }
         };
-        let thread = std::thread::Builder::new()
-            .name("rankwise".into())
-            .spawn(body)
-            .map_err(refused("start a thread"))?;
+        let thread = std::thread::Builder::new().name("rankwise".into());
+        let thread = start_thread(thread, Box::new(body)).map_err(refused("start a thread"))?;
         // Until it has met the leader the thread cannot be stopped, so it is not waited for if this future is dropped.
         let mut backstop = Self { thread: None, bell, host: Some(host), work: Some(work) };
         let leader = meeting(leader).await?;

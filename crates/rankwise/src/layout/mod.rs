@@ -300,7 +300,7 @@ fn walk(axes: &[Axis], start: usize, visit: &mut impl FnMut(usize)) {
 /// How many elements lie from the first that `axes` pick to the last, if none is picked twice.
 fn span(axes: &[Axis]) -> Result<usize, LayoutError> {
     let mut axes = SmallVec::<[_; 3]>::from_slice(axes);
-    axes.sort_unstable_by_key(|axis| axis.stride);
+    rankwise_proto::sort_by_key(&mut axes, |axis| axis.stride);
     axes.into_iter().try_fold(1_usize, |covered, Axis { count, stride }| {
         if stride < covered {
             return Err(LayoutError::Overlap { stride, covered });

@@ -122,7 +122,7 @@ impl Newcomers {
     async fn hear_all<T: DeserializeOwned>(&mut self) -> Result<Vec<T>> {
         let answers =
             self.lines.iter_mut().map(async |line: &mut Line| line.receive().await.ok_or(()));
-        let answers = futures::future::try_join_all(answers).await;
+        let answers = futures_util::future::try_join_all(answers).await;
         answers.map_err(|()| self.failure("one of them died or gave up on its way in".into()))
     }
 }

@@ -56,6 +56,9 @@ impl Drop for Growth {
 }
 
 /// Starts this rank's part. If `offer` is a failure to get newcomers, every rank fails with it.
+///
+/// It and its callers are inline so that only a program that grows compiles all this.
+#[inline]
 pub(super) fn start(
     comm: &Comm,
     offer: Result<Option<Newcomers>>,
@@ -168,7 +171,7 @@ impl Growth {
         let offers =
             stances.iter().filter_map(|(peer, it)| Some((self.comm.rank_of(*peer)?, it.offer?)));
         let mut offers: Vec<_> = offers.collect();
-        offers.sort_by_key(|&(rank, _)| rank);
+        rankwise_proto::sort_by_key(&mut offers, |&(rank, _)| rank);
         match offers[..] {
             [] => Ok(None),
             [(_, (count, _))] if count > PeerId::LIMIT - ids => Err(GrowthError::TooMany { count }),

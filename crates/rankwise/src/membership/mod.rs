@@ -159,6 +159,7 @@ impl Comm {
     /// assert_eq!(world.grow(newcomers).await?.size(), world.size() + 2);
     /// # Ok(()) });
     /// ```
+    #[inline]
     pub fn grow(
         &self,
         newcomers: Option<Newcomers>,
@@ -188,6 +189,7 @@ impl Comm {
     /// let world = world.replace(newcomers).await?;
     /// # Ok(()) });
     /// ```
+    #[inline]
     pub fn replace(
         &self,
         newcomers: Option<Newcomers>,

@@ -1,6 +1,6 @@
 //! Processes that wait to be admitted.
 
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use rankwise_launch::Secret;
 use rankwise_launch::admission::{Applicant, Door, Line};
 use rankwise_launch::process::{Command, Output, Process, Scheduler};

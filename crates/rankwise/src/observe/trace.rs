@@ -7,11 +7,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::Thread;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use rankwise_launch::background::start_thread;
 use serde::{Deserialize, Serialize};
 
 use super::Operation;
@@ -134,16 +135,17 @@ impl Recorder {
         let joined = Record::Joined { at: now(), rank, size, name: name.into() };
         file.write_all(&encode(&joined, SIGNATURE.into()))?;
 
-        let (introduce, introduction) = std::sync::mpsc::channel();
+        let introduction = Arc::new(OnceLock::<Weak<Self>>::new());
+        let introduced = Arc::clone(&introduction);
         let writer = std::thread::Builder::new().name("rankwise-trace".into());
-        let writer = writer.spawn(move || introduction.recv().map(keep_writing))?;
+        let writer = start_thread(writer, Box::new(move || keep_writing(introduced.wait())))?;
         let recorder = Arc::new(Self {
             next_id: AtomicU64::new(0),
             unwritten: Mutex::new(Unwritten { bytes: Vec::new(), room: Some(limit) }),
             file: Mutex::new(Some(file)),
             writer: writer.thread().clone(),
         });
-        introduce.send(Arc::downgrade(&recorder)).map_err(io::Error::other)?;
+        introduction.get_or_init(|| Arc::downgrade(&recorder));
         Ok(recorder)
     }
 
@@ -192,7 +194,7 @@ impl Drop for Recorder {
     }
 }
 
-fn keep_writing(recorder: Weak<Recorder>) {
+fn keep_writing(recorder: &Weak<Recorder>) {
     while let Some(()) = recorder.upgrade().map(|recorder| recorder.flush()) {
         std::thread::sleep(GATHER_TIME);
         std::thread::park();

@@ -4,8 +4,10 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+use rankwise_launch::background::Task;
 use rankwise_launch::{Waits, Witness};
-use tokio::task::JoinSet;
+use tokio::runtime::Handle;
 
 use super::{Runtime, warn};
 use crate::config::ConfigError;
@@ -15,12 +17,11 @@ use crate::observe::trace::Recorder;
 use crate::{Comm, Config, Departure, PeerId};
 
 impl Runtime {
-    /// Spawns the task that tells the hooks of `events`. It ends when the set is dropped.
-    pub(super) fn spawn_herald(&self, events: Arc<Events>) -> JoinSet<()> {
+    /// Spawns the task that tells the hooks of `events`.
+    pub(super) fn spawn_herald(&self, events: Arc<Events>) -> Task {
         // Weak, so that the task does not keep the runtime from being dropped.
         let inner = Arc::downgrade(&self.inner);
-        let mut herald = JoinSet::new();
-        herald.spawn(async move {
+        let herald = async move {
             loop {
                 poll_fn(|task| events.poll_any(task)).await;
                 let Some(runtime) = inner.upgrade().map(|inner| Self { inner }) else { return };
@@ -30,29 +31,31 @@ impl Runtime {
                     runtime.deliver(&events).await;
                     Ok(true)
                 };
-                if runtime.in_turn("an event", delivery).await.is_err() {
+                if runtime.in_turn("an event", Box::pin(delivery)).await.is_err() {
                     return;
                 }
             }
-        });
-        herald
+        };
+        Task::spawn(&Handle::current(), Box::pin(herald))
     }
 
-    pub(super) async fn deliver(&self, events: &Events) {
-        for event in events.take_all() {
-            match event {
-                Event::Joined { rank } => call_hooks!(self, Continue, peer_joined(rank)).await,
-                Event::Gone { rank, departure: Departure::Left } => {
-                    call_hooks!(self, Continue, peer_left(rank)).await
+    pub(super) fn deliver<'a>(&'a self, events: &'a Events) -> BoxFuture<'a, ()> {
+        Box::pin(async {
+            for event in events.take_all() {
+                match event {
+                    Event::Joined { rank } => call_hooks!(self, Continue, peer_joined(rank)).await,
+                    Event::Gone { rank, departure: Departure::Left } => {
+                        call_hooks!(self, Continue, peer_left(rank)).await
+                    }
+                    Event::Gone { rank, ref departure } => {
+                        call_hooks!(self, Continue, peer_died(rank, departure)).await
+                    }
+                    #[cfg(feature = "gpu")]
+                    Event::GpuJob(ref event) => call_hooks!(self, Continue, gpu_job(event)).await,
                 }
-                Event::Gone { rank, ref departure } => {
-                    call_hooks!(self, Continue, peer_died(rank, departure)).await
-                }
-                #[cfg(feature = "gpu")]
-                Event::GpuJob(ref event) => call_hooks!(self, Continue, gpu_job(event)).await,
+                .unwrap_or_else(warn);
             }
-            .unwrap_or_else(warn);
-        }
+        })
     }
 
     pub(super) async fn introduce_peers(&self, world: &Comm) {

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
+use futures_util::future::LocalBoxFuture;
+use rankwise_launch::background::block_on;
 use rankwise_launch::process::Command;
 use rankwise_launch::{Launcher, OnFailure};
 
@@ -77,12 +79,18 @@ impl<T: Ending, E: Display> Ending for Result<T, E> {
     }
 }
 
+type Body<'a> = Box<dyn FnOnce(Runtime, Comm) -> LocalBoxFuture<'a, Result<ExitCode, String>> + 'a>;
+
 impl Entry {
     /// Runs `body` as a rank, or starts the ranks that will.
     pub fn main<T: Ending>(self, body: impl AsyncFnOnce(&Runtime, &Comm) -> T) -> ExitCode {
         if self.ranks == 1 || rankwise_launch::is_rank() {
             return self.run_rank(body);
         }
+        self.start_ranks()
+    }
+
+    fn start_ranks(&self) -> ExitCode {
         // A mistake in the settings is better said once than by every rank. A builder may name
         // another file, but is the ranks' alone to call.
         if self.builder.is_none() {
@@ -105,12 +113,19 @@ impl Entry {
         &self,
         body: impl AsyncFnOnce(&Runtime, &Comm) -> T,
     ) -> ExitCode {
+        // With its type erased, the user's code is compiled once, and none of what follows with it.
+        self.run_erased(Box::new(|runtime, world| {
+            Box::pin(async move { body(&runtime, &world).await.conclude() })
+        }))
+    }
+
+    fn run_erased(&self, body: Body<'_>) -> ExitCode {
         let tokio = start_tokio(self.flavor, self.worker_threads);
         let runtime = self.builder.unwrap_or(Runtime::builder)().build();
         let rank = async {
             let joined = runtime.init().await.and_then(|_| runtime.world());
             let world = joined.unwrap_or_else(|error| fail(error));
-            let ending = body(&runtime, &world).await.conclude();
+            let ending = body(runtime.clone(), world.clone()).await;
             let failed = |error: &dyn Display| -> ! {
                 fail(format_args!("rank {} failed: {error}", world.rank()))
             };
@@ -118,7 +133,7 @@ impl Entry {
             runtime.shutdown().await.unwrap_or_else(|error| failed(&error));
             code
         };
-        catch_unwind(AssertUnwindSafe(|| tokio.block_on(rank))).unwrap_or_else(|_| exit(PANICKED))
+        catch_unwind(AssertUnwindSafe(|| block_on(&tokio, rank))).unwrap_or_else(|_| exit(PANICKED))
     }
 }
 
@@ -130,7 +145,7 @@ pub(super) fn this_file() -> std::path::PathBuf {
 pub(super) fn launch(
     launcher: Launcher,
 ) -> Result<rankwise_launch::Outcome, rankwise_launch::LaunchError> {
-    start_tokio(Flavor::CurrentThread, None).block_on(launcher.run())
+    block_on(&start_tokio(Flavor::CurrentThread, None), launcher.run())
 }
 
 fn start_tokio(flavor: Flavor, worker_threads: Option<usize>) -> tokio::runtime::Runtime {

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use rankwise_launch::background::{self, Task};
 use rankwise_launch::{Bootstrap, Solo};
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
 
 use super::threading::within;
 use super::{Phase, ProvidedThreading, Runtime, abort, attendants, pools, warn};
 use crate::config::ShippedHook;
 use crate::hooks::OnFailure::{Continue, Stop};
 use crate::hooks::{TransportMap, call_hooks};
-use crate::job::Job;
+use crate::job::{Job, refused};
 use crate::{Config, Error, Result};
 
 /// What a runtime holds only while it is initialised.
@@ -22,7 +22,7 @@ pub(super) struct Membership {
     pub(super) job: Job,
     pub(super) bootstrap: tokio::sync::Mutex<Box<dyn Bootstrap>>,
     pub(super) tokio: Handle,
-    _herald: JoinSet<()>,
+    _herald: Task,
     #[cfg(feature = "gpu")]
     _gpu_watch: Arc<dyn crate::gpu::Observer>,
 }
@@ -64,22 +64,29 @@ impl Runtime {
 
     /// An `async fn` is compiled by each crate that awaits it, and a boxed future only by this one.
     fn init_in_turn(&self) -> BoxFuture<'_, Result<bool>> {
-        self.in_turn("init", async {
-            match self.membership() {
-                Ok(_) => return Ok(false),
-                Err(Error::NotInitialized) => {}
-                Err(error) => return Err(error),
-            }
-            within(self.inner.plan.threading.find().ok(), async {
-                let outcome = self.initialize().await;
-                if let Err(error) = &outcome {
-                    call_hooks!(self, Continue, init_failed(error)).await.unwrap_or_else(warn);
+        self.in_turn(
+            "init",
+            Box::pin(async {
+                match self.membership() {
+                    Ok(_) => return Ok(false),
+                    Err(Error::NotInitialized) => {}
+                    Err(error) => return Err(error),
                 }
-                outcome.map(|()| true)
-            })
-            .await
-        })
-        .boxed()
+                within(
+                    self.inner.plan.threading.find().ok(),
+                    Box::pin(async {
+                        let outcome = self.initialize().boxed().await;
+                        if let Err(error) = &outcome {
+                            call_hooks!(self, Continue, init_failed(error))
+                                .await
+                                .unwrap_or_else(warn);
+                        }
+                        outcome.map(|()| true)
+                    }),
+                )
+                .await
+            }),
+        )
     }
 
     async fn initialize(&self) -> Result<()> {
@@ -102,7 +109,7 @@ impl Runtime {
         let unless_done = Finalize(self);
         let config = self.inner.config.get_or_init(|| config.clone());
         let mut bootstrap = self.take_bootstrap()?;
-        let job = Job::join(config, &mut *bootstrap, pools, shared).await?;
+        let job = Job::join(config, &mut *bootstrap, pools, shared).boxed().await?;
         let world = job.world();
         attendants::start_trace(config, &world, self.name());
         bootstrap.on_inquiry(attendants::witness(&world));
@@ -132,8 +139,8 @@ impl Runtime {
             // The file may be on a slow network file system.
             Some(file) => {
                 let reading =
-                    plan.threading.find()?.spawn_blocking(move || Config::load(Some(&file)));
-                reading.await.map_err(|_| Error::NoTokio)??
+                    background::run_on_thread("rankwise-config", move || Config::load(Some(&file)));
+                reading.await.map_err(refused("read the settings on a thread"))??
             }
             None => Config::load(None)?,
         };
@@ -180,11 +187,17 @@ impl Runtime {
     }
 
     fn shutdown_in_turn(&self) -> BoxFuture<'_, Result<bool>> {
-        self.in_turn("shutdown", async {
-            let Ok(membership) = self.membership() else { return Ok(false) };
-            within(Some(membership.tokio.clone()), self.leave(membership)).await.map(|()| true)
-        })
-        .boxed()
+        self.in_turn(
+            "shutdown",
+            Box::pin(async {
+                let Ok(membership) = self.membership() else { return Ok(false) };
+                within(
+                    Some(membership.tokio.clone()),
+                    self.leave(membership).map_ok(|()| true).boxed(),
+                )
+                .await
+            }),
+        )
     }
 
     async fn leave(&self, membership: Arc<Membership>) -> Result<()> {
@@ -216,17 +229,19 @@ impl Runtime {
     }
 
     /// Runs `work` once no other `init` or `shutdown` is at work.
-    pub(super) async fn in_turn(
-        &self,
+    pub(super) fn in_turn<'a>(
+        &'a self,
         method: &'static str,
-        work: impl Future<Output = Result<bool>>,
-    ) -> Result<bool> {
-        let address = Arc::as_ptr(&self.inner).addr();
-        if HOLDING.try_get() == Ok(address) {
-            return Err(Error::Reentrant { method });
-        }
-        let _turn = self.inner.turn.lock().await;
-        HOLDING.scope(address, work).await
+        work: BoxFuture<'a, Result<bool>>,
+    ) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            let address = Arc::as_ptr(&self.inner).addr();
+            if HOLDING.try_get() == Ok(address) {
+                return Err(Error::Reentrant { method });
+            }
+            let _turn = self.inner.turn.lock().await;
+            HOLDING.scope(address, work).await
+        })
     }
 }
 

@@ -89,9 +89,10 @@ impl Test {
         if self.dies.is_empty() {
             return outcome.failure().map_or(Ok(()), |failure| Err(failure.to_string()));
         }
-        let mut endings = outcome.newcomers().clone();
-        endings.extend(outcome.endings().iter().cloned().enumerate());
-        if let Some(rank) = self.dies.iter().find(|rank| !endings.contains_key(rank)) {
+        let newcomers = outcome.newcomers().iter().map(|(&id, ending)| (id, ending));
+        let endings = Vec::from_iter(outcome.endings().iter().enumerate().chain(newcomers));
+        if let Some(rank) = self.dies.iter().find(|&rank| endings.iter().all(|(it, _)| it != rank))
+        {
             return Err(format!("`dies` names rank {rank}, but there are only {}", endings.len()));
         }
         for (rank, ending) in &endings {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::pin;
 
+use futures_util::future::BoxFuture;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{Error, Result};
@@ -82,8 +82,7 @@ impl Threading {
 }
 
 /// Runs `future` in the caller's task, with the timers, sockets and spawner of `tokio`.
-pub(super) async fn within<T>(tokio: Option<Handle>, future: impl Future<Output = T>) -> T {
-    let mut future = pin!(future);
+pub(super) async fn within<T>(tokio: Option<Handle>, mut future: BoxFuture<'_, T>) -> T {
     poll_fn(|task| {
         let _entered = tokio.as_ref().map(Handle::enter);
         future.as_mut().poll(task)

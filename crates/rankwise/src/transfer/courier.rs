@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rankwise_proto::PeerId;
 use rustc_hash::FxHashMap;
@@ -20,10 +21,16 @@ static THREAD: LazyLock<Runtime> = LazyLock::new(|| {
     built.expect("a runtime with only a timer opens no descriptor")
 });
 
+#[cfg(feature = "cuda")]
 pub(crate) fn spawn<T: Send + 'static>(
     task: impl Future<Output = T> + Send + 'static,
 ) -> JoinHandle<T> {
     THREAD.spawn(task)
+}
+
+/// Starts a task that has no output, with no code compiled for its type.
+pub(super) fn start(task: BoxFuture<'static, ()>) -> JoinHandle<()> {
+    rankwise_launch::background::spawn(THREAD.handle(), task)
 }
 
 #[derive(Default)]
@@ -49,8 +56,8 @@ impl Courier {
     pub(crate) async fn finish_collectives(&self, limit: Duration) {
         if !self.collectives.is_closed() {
             let collectives = self.collectives.clone();
-            let _ =
-                spawn(async move { tokio::time::timeout(limit, collectives.closed()).await }).await;
+            let wait = async move { drop(tokio::time::timeout(limit, collectives.closed()).await) };
+            let _ = start(Box::pin(wait)).await;
         }
     }
 }

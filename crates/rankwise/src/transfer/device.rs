@@ -1,6 +1,6 @@
 //! What both ends of a transfer do with a device.
 
-use futures::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, Shared};
 use rankwise_memory::{Buffer, DeviceError, DeviceMemory};
 
 use super::strand::STAGED_PIECE;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use rankwise_memory::Buffer;
 use rankwise_proto::endpoint::{Detached, Failure};
 
-use super::courier::spawn;
+use super::courier::start;
 use super::strand::{STAGED_PIECE, STRANDS, Strand, pieces, pipeline};
 use crate::engine::{Body, Engine};
 
@@ -42,10 +42,10 @@ impl Fetch {
 impl Drop for Fetch {
     fn drop(&mut self) {
         if let Some(order) = self.0.take() {
-            spawn(async move {
+            start(Box::pin(async move {
                 let outcome = order.pull_to_host().await;
                 order.conclude(outcome.map(Body::Pooled));
-            });
+            }));
         }
     }
 }

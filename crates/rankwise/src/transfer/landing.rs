@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use rankwise_memory::{Buffer, DeviceError, DeviceMemory, DeviceSpan, ElementType};
 use rankwise_proto::Pattern;

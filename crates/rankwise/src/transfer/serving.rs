@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rankwise_memory::{DeviceError, DeviceMemory, DeviceSpan, View};
 use rankwise_proto::Departure;

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::Poll;
 
-use futures::{StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use rankwise_memory::{Buffer, View};
 use rankwise_proto::PeerId;
 use rankwise_proto::endpoint::{Failure, Token};

@@ -18,6 +18,8 @@ use super::invitation::{Courier, Roster};
 use crate::environment::Environment;
 use crate::{BootstrapError, sys};
 
+const NAME: &str = "PMI-1";
+
 const SOCKET: &str = "PMI_FD";
 pub(super) const IDENTITY: [&str; 3] = [SOCKET, "PMI_RANK", "PMI_SIZE"];
 
@@ -52,8 +54,7 @@ impl Pmi {
 
     async fn ask(&mut self, request: &str, expected: &str) -> Result<Answer, BootstrapError> {
         let line = self.exchange(request).await?;
-        Answer::parse(&line, expected)
-            .map_err(|problem| BootstrapError::launcher(Self::NAME, problem))
+        Answer::parse(&line, expected).map_err(|problem| BootstrapError::launcher(NAME, problem))
     }
 
     async fn exchange(&mut self, request: &str) -> Result<Vec<u8>, BootstrapError> {
@@ -67,13 +68,13 @@ impl Pmi {
             stream.write_all(format!("{request}\n").as_bytes()).await?;
             BufReader::new(stream.take(MAX_LINE_LEN as u64)).read_until(b'\n', &mut line).await
         };
-        exchange.await.map_err(|error| BootstrapError::launcher(Self::NAME, error.to_string()))?;
+        exchange.await.map_err(|error| BootstrapError::launcher(NAME, error.to_string()))?;
         self.waiting = false;
         Ok(line)
     }
 
     fn field(answer: &Answer, key: &str) -> Result<String, BootstrapError> {
-        let missing = || BootstrapError::launcher(Self::NAME, format!("its answer has no {key}"));
+        let missing = || BootstrapError::launcher(NAME, format!("its answer has no {key}"));
         answer.get(key).map(str::to_owned).ok_or_else(missing)
     }
 
@@ -85,7 +86,9 @@ impl Pmi {
 
 #[async_trait]
 impl Courier for Pmi {
-    const NAME: &'static str = "PMI-1";
+    fn name(&self) -> &'static str {
+        NAME
+    }
 
     async fn connect(&mut self) -> Result<Roster, BootstrapError> {
         let socket = self.number.take().and_then(|number| sys::duplicate(number).ok());

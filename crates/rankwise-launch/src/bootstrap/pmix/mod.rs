@@ -5,17 +5,18 @@ mod library;
 
 use std::ffi::CStr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use tokio::sync::oneshot;
 
 use self::library::{Client, Library, RANK_WILDCARD};
 use super::invitation::{Courier, Roster};
 use super::{MAX_RANKS, family};
-use crate::BootstrapError;
 use crate::environment::Environment;
 use crate::variables::PMIX_LIBRARY;
+use crate::{BootstrapError, background};
+
+const NAME: &str = "PMIx";
 
 pub(super) const IDENTITY: [&str; 2] = ["PMIX_NAMESPACE", "PMIX_RANK"];
 
@@ -38,18 +39,14 @@ impl Pmix {
     }
 }
 
-/// Runs `call` on a thread of its own. Unlike one of tokio's blocking threads, that does not hold
-/// up the runtime's shutdown if the call never returns.
+/// Runs a call of the library, which may never return.
 async fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, BootstrapError> {
-    let (reply, result) = oneshot::channel();
-    let thread = std::thread::Builder::new().name("rankwise-pmix".into());
-    thread
-        .spawn(move || drop(reply.send(call())))
-        .map_err(BootstrapError::while_trying("start a thread"))?;
-    let result = result.await.unwrap_or_else(|error| Err(error.to_string()));
-    result.map_err(|problem| BootstrapError::launcher(Pmix::NAME, problem))
+    let result = background::run_on_thread("rankwise-pmix", call).await;
+    let result =
+        result.map_err(BootstrapError::while_trying("call the PMIx library on a thread"))?;
+    result.map_err(|problem| BootstrapError::launcher(NAME, problem))
 }
 
 /// The library that the user named, or else the launcher's own, or else the loader's.
@@ -92,13 +89,15 @@ fn roster(client: &Client) -> Result<Roster, String> {
     let peers = client.get(RANK_WILDCARD, c"pmix.lpeers").unwrap_or_default();
     let mut neighbours: Vec<usize> =
         peers.split(',').filter_map(|peer| peer.parse().ok()).collect();
-    neighbours.sort_unstable();
+    rankwise_proto::sort_by_key(&mut neighbours, |&rank| rank);
     Ok(Roster { job: client.namespace(), rank, size, neighbours })
 }
 
 #[async_trait]
 impl Courier for Pmix {
-    const NAME: &'static str = "PMIx";
+    fn name(&self) -> &'static str {
+        NAME
+    }
 
     async fn connect(&mut self) -> Result<Roster, BootstrapError> {
         let environment = self.environment.clone();
@@ -129,11 +128,13 @@ impl Courier for Pmix {
 
     fn abort(&self, code: i32, reason: &str) {
         let Some(client) = self.client else { return };
-        let (reason, (pending, done)) = (reason.to_owned(), std::sync::mpsc::channel::<()>());
-        let _ = std::thread::Builder::new().spawn(move || {
-            client.abort(code, &reason);
-            drop(pending);
-        });
-        let _ = done.recv_timeout(ABORT_TIME);
+        let (reason, deadline) = (reason.to_owned(), Instant::now() + ABORT_TIME);
+        let abort = Box::new(move || client.abort(code, &reason));
+        let Ok(thread) = background::start_thread(std::thread::Builder::new(), abort) else {
+            return;
+        };
+        while !thread.is_finished() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }

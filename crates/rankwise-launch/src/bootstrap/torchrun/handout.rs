@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout_at};
 
+use crate::background::Task;
 use crate::rendezvous::{Acceptor, Listener, connect_unix};
 use crate::{BootstrapError, Secret, background};
 
@@ -19,7 +19,7 @@ fn is_ours(stream: &UnixStream) -> bool {
 }
 
 /// Hands out `secret` under `name` until the result is dropped.
-pub(super) fn offer(name: String, secret: Secret) -> io::Result<JoinSet<()>> {
+pub(super) fn offer(name: String, secret: Secret) -> io::Result<Task> {
     let listener = Listener::unix(name)?;
     let serve = async move {
         let Ok(Acceptor::Unix(listener)) = listener.register() else { return };
@@ -33,9 +33,7 @@ pub(super) fn offer(name: String, secret: Secret) -> io::Result<JoinSet<()>> {
             }
         }
     };
-    let mut task = JoinSet::new();
-    task.spawn_on(background::erased(serve), &background::runtime()?);
-    Ok(task)
+    Ok(Task::spawn(&background::runtime()?, Box::pin(serve)))
 }
 
 /// Waits for rank 0 to offer the secret under `name`.

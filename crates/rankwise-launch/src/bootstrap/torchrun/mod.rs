@@ -11,13 +11,13 @@ use std::num::NonZeroU16;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use futures::FutureExt;
+use futures_util::FutureExt;
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
 use self::store::Store;
 use super::meeting::{Directions, Guide, Way};
+use crate::background::Task;
 use crate::environment::Environment;
 use crate::rendezvous::{Endpoint, Listener, Locate, short_name};
 use crate::{BootstrapError, RootAddress, Secret, secret};
@@ -32,7 +32,7 @@ pub(super) struct Torchrun {
     key: String,
     layout: Layout,
     interface: Option<IpAddr>,
-    handout: Option<JoinSet<()>>,
+    handout: Option<Task>,
 }
 
 enum Layout {

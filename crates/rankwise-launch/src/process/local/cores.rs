@@ -1,8 +1,8 @@
 //! Which hardware threads there are, and who gets which.
 
-use std::collections::BTreeMap;
 use std::io;
 
+use rankwise_proto::sort_by_key;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// A hardware thread.
@@ -34,15 +34,15 @@ pub(super) fn mask(cpus: &[Cpu]) -> CpuSet {
 }
 
 fn by_physical_core(cpus: &[Cpu]) -> Vec<Vec<Cpu>> {
-    let mut cores = BTreeMap::<_, Vec<_>>::new();
-    cpus.iter().for_each(|&cpu| cores.entry(cpu.physical).or_default().push(cpu));
-    cores.into_values().collect()
+    let mut cpus = cpus.to_vec();
+    sort_by_key(&mut cpus, |cpu| cpu.physical);
+    cpus.chunk_by(|one, other| one.physical == other.physical).map(<[_]>::to_vec).collect()
 }
 
 /// Takes `count` threads out of `free`, starting with the physical cores that are least in use.
 pub(super) fn take(free: &mut Vec<Cpu>, count: usize) -> Vec<Cpu> {
     let mut cores = by_physical_core(free);
-    cores.sort_by_key(|core| std::cmp::Reverse(core.len()));
+    sort_by_key(&mut cores, |core| std::cmp::Reverse(core.len()));
     let mut taken = cores.concat();
     *free = taken.split_off(count.min(taken.len()));
     taken

@@ -6,14 +6,13 @@ mod start;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use self::cores::Cpu;
 use super::{Affinity, Command, Host, Process, ScheduleError, Scheduler};
-use crate::background::erased;
 use crate::{background, descriptors};
 
 /// Runs processes on this host, first come first served, each pinned to cores of its own.
@@ -138,18 +137,23 @@ impl Local {
         let members = commands.into_iter().enumerate().map(|(index, command)| {
             let (process, mut supervisor, writers) = Process::supervised();
             let (leases, host) = (leases.clone(), self.host.clone());
-            self.background.spawn(erased(async move {
-                let ending = match supervisor.while_queued(leases).await {
-                    Ok(leases) => {
-                        let lease = { leases }.lock()[index].take();
-                        let cores =
-                            lease.as_ref().filter(|_| pins).map(|own| cores::mask(&own.cpus));
-                        start::run(&command, cores, writers, &host, &mut supervisor).await
-                    }
-                    Err(ending) => ending,
-                };
-                supervisor.ended(ending);
-            }));
+            background::spawn(
+                &self.background,
+                Box::pin(async move {
+                    let ending = match supervisor.while_queued(leases).await {
+                        Ok(leases) => {
+                            let lease = { leases }.lock()[index].take();
+                            let cores =
+                                lease.as_ref().filter(|_| pins).map(|own| cores::mask(&own.cpus));
+                            start::run(&command, cores, writers, &host, &mut supervisor)
+                                .boxed()
+                                .await
+                        }
+                        Err(ending) => ending,
+                    };
+                    supervisor.ended(ending);
+                }),
+            );
             process
         });
         Ok(members.collect())

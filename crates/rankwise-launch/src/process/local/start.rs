@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 use rustix::thread::CpuSet;
@@ -63,7 +63,7 @@ async fn start(
     if command.is_bound {
         sys::die_with_parent(&mut process);
     }
-    Ok((Child::spawn(process, cores, Signal::SIGKILL).await?, pumps))
+    Ok((Child::spawn(process, cores, Signal::KILL).await?, pumps))
 }
 
 /// The reading and writing ends of a stream whose bytes may be shown on `ours`.

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::sleep;
@@ -103,7 +103,7 @@ impl Allocation {
             .stdin(stdin)
             .stdout(Stdio::from(stdout));
         let remarks = Remarks::of(&mut salloc)?;
-        let salloc = Child::spawn(salloc, None, Signal::SIGTERM).await;
+        let salloc = Child::spawn(salloc, None, Signal::TERM).await;
         let salloc = salloc.map_err(|error| unavailable(format!("salloc: {error}")))?;
 
         let (job, pending) = loop {

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use self::allocation::Allocation;
@@ -21,7 +21,6 @@ use self::poller::{JobId, Poller};
 use self::step::Spot;
 use self::tools::unsatisfiable;
 use super::{Affinity, Command, Ending, Host, Process, ScheduleError, Scheduler};
-use crate::background::erased;
 use crate::{background, descriptors};
 
 const NAME: &str = "Slurm";
@@ -94,7 +93,7 @@ impl Slurm {
     pub fn new() -> Result<Self, ScheduleError> {
         let srun = tools::find_srun()?;
         let (poller, polling) = Poller::new();
-        background::runtime()?.spawn(erased(polling));
+        background::spawn(&background::runtime()?, Box::pin(polling));
         Ok(Self {
             srun,
             inside: std::env::var("SLURM_JOB_ID").ok().and_then(|job| job.parse().ok()),
@@ -154,26 +153,29 @@ impl Slurm {
             let (process, mut supervisor, writers) = Process::supervised();
             let (grant, slurm) = (grant.clone(), self.clone());
             let mut share = Share::new(&self.usage, None, command.least_cores());
-            tokio::spawn(erased(async move {
-                let life = async {
-                    let spot = supervisor.while_queued(grant).await??[index].clone();
-                    let on_start = |host: &str| {
-                        share = Share::new(&slurm.usage, Some(host.into()), share.cores)
+            background::spawn(
+                &tokio::runtime::Handle::current(),
+                Box::pin(async move {
+                    let life = async {
+                        let spot = supervisor.while_queued(grant).await??[index].clone();
+                        let on_start = |host: &str| {
+                            share = Share::new(&slurm.usage, Some(host.into()), share.cores)
+                        };
+                        step::run(
+                            (&slurm.srun, slurm.poller),
+                            &command,
+                            spot,
+                            writers,
+                            &mut supervisor,
+                            on_start,
+                        )
+                        .await
                     };
-                    step::run(
-                        (&slurm.srun, slurm.poller),
-                        &command,
-                        spot,
-                        writers,
-                        &mut supervisor,
-                        on_start,
-                    )
-                    .await
-                };
-                let (Ok(ending) | Err(ending)) = life.await;
-                drop(share);
-                supervisor.ended(ending);
-            }));
+                    let (Ok(ending) | Err(ending)) = life.await;
+                    drop(share);
+                    supervisor.ended(ending);
+                }),
+            );
             process
         });
         Ok(members.collect())
@@ -334,10 +336,10 @@ impl Scheduler for Slurm {
     }
 
     async fn schedule(&self, command: Command) -> Result<Process, ScheduleError> {
-        Ok(background::run(self.clone().enqueue(vec![command], false)).await??.remove(0))
+        Ok(background::run(Box::pin(self.clone().enqueue(vec![command], false))).await??.remove(0))
     }
 
     async fn schedule_group(&self, commands: Vec<Command>) -> Result<Vec<Process>, ScheduleError> {
-        background::run(self.clone().enqueue(commands, true)).await?
+        background::run(Box::pin(self.clone().enqueue(commands, true))).await?
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
@@ -175,7 +175,7 @@ async fn start(
 
     let remarks = Remarks::of(&mut srun)?;
     // Killed outright, it would leave its step running.
-    let child = Child::spawn(srun, None, Signal::SIGTERM).await?;
+    let child = Child::spawn(srun, None, Signal::TERM).await?;
     Ok((child, stdout.into(), Receiver::from_owned_fd(stderr.into())?, remarks))
 }
 
@@ -204,11 +204,12 @@ impl Step {
 impl Carrier for Step {
     async fn signal(&self, srun: &Child, signal: Signal) {
         // `srun` has meanings of its own for most signals.
-        let sent = tools::ask("scancel", &[&format!("--signal={}", signal as i32), &self.id]).await;
+        let sent =
+            tools::ask("scancel", &[&format!("--signal={}", signal.as_raw()), &self.id]).await;
         if let Err(error) = sent {
             tracing::debug!(%error, step = self.id, "cannot signal a step");
-            if signal == Signal::SIGKILL {
-                srun.signal(Signal::SIGTERM);
+            if signal == Signal::KILL {
+                srun.signal(Signal::TERM);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The collectives of device buffers.
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use rankwise_memory::{DeviceMemory, DeviceSpan, Element};
 use rankwise_proto::collective::Operation;
 

@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use rankwise_memory::{DeviceMemory, DeviceSpan, Element, ElementType, Pod, Zeroable};
 use rankwise_proto::Pattern;
 use rankwise_proto::collective::{Fault, FaultKind, Operation};

@@ -9,7 +9,7 @@ mod request;
 use std::fmt;
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 use rankwise_memory::{DeviceError, DeviceMemory, DeviceSpan, DeviceWork};
 
 use self::reducer::Turns;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, join};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join};
 use parking_lot::Mutex;
 use rankwise_memory::{DeviceSpan, Element, ElementType};
 use tokio::sync::oneshot;

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 use rankwise_memory::DeviceSpan;
 use tokio::task::{JoinHandle, coop};
 

@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures::Stream;
+use futures_util::Stream;
 use tokio::task::coop;
 
 use self::tracker::Tracker;
@@ -185,7 +185,7 @@ impl<R: Request> RequestSet<R> {
     ///
     /// Dropping the wait loses nothing.
     pub async fn wait_any(&mut self) -> Option<(Key, R::Output)> {
-        futures::StreamExt::next(self).await
+        futures_util::StreamExt::next(self).await
     }
 
     /// Waits until every active request has ended, and gives their results in the order of insertion.
