@@ -68,7 +68,7 @@ impl Hint {
     }
 
     fn parse(key: &str, value: &str) -> Result<Self, &'static str> {
-        if key.is_empty() || value.is_empty() || value.contains('=') {
+        if key.is_empty() || value.is_empty() || value.contains(['=']) {
             return Err(SYNTAX);
         }
         let lower = value.to_lowercase();

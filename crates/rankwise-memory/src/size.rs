@@ -21,7 +21,7 @@ impl ByteSize {
     /// It is `None` for other text, for a fraction with no unit, and for more than any allocation can hold.
     pub fn parse(text: &str) -> Option<Self> {
         // `1.000` is a thousand to some, and a fraction of a byte is nothing to anyone.
-        if text.contains('.') && !text.contains(char::is_alphabetic) {
+        if text.contains(['.']) && !text.contains(char::is_alphabetic) {
             return None;
         }
         let bytes = isize::try_from(parse_size::parse_size(text).ok()?).ok()?;

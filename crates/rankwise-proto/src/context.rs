@@ -9,7 +9,6 @@
 //! proposer's earlier contexts were for other peers only, and the member closes those too. What it
 //! remembers then grows with the communicators that are alive, not with those that ever were.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -81,29 +80,27 @@ impl Proposer {
 /// A set of contexts, kept as ranges that neither touch nor overlap.
 #[derive(Debug, Default)]
 pub(crate) struct Ranges {
-    ends_by_start: BTreeMap<u64, u64>,
+    /// In order.
+    runs: Vec<Range<u64>>,
 }
 
 impl Ranges {
     #[inline]
     pub(crate) fn contains(&self, context: u64) -> bool {
-        self.last_up_to(context).is_some_and(|range| context < range.end)
+        let next = self.runs.partition_point(|run| run.end <= context);
+        self.runs.get(next).is_some_and(|run| run.start <= context)
     }
 
     pub(crate) fn insert(&mut self, mut new: Range<u64>) {
         if new.is_empty() {
             return;
         }
-        while let Some(old) = self.last_up_to(new.end).filter(|old| old.end >= new.start) {
-            self.ends_by_start.remove(&old.start);
+        let first = self.runs.partition_point(|run| run.end < new.start);
+        let end = self.runs.partition_point(|run| run.start <= new.end);
+        for old in self.runs.drain(first..end) {
             new = new.start.min(old.start)..new.end.max(old.end);
         }
-        self.ends_by_start.insert(new.start, new.end);
-    }
-
-    #[inline]
-    fn last_up_to(&self, context: u64) -> Option<Range<u64>> {
-        self.ends_by_start.range(..=context).next_back().map(|(&start, &end)| start..end)
+        self.runs.insert(first, new);
     }
 }
 
@@ -138,7 +135,7 @@ mod tests {
             let holds = |n| inserted.iter().any(|&(start, len)| (start..start + len).contains(&n));
             prop_assert!((0..50).all(|n| ranges.contains(n) == holds(n)));
             let runs = (0..50).filter(|&n| holds(n) && !holds(n + 1)).count();
-            prop_assert_eq!(ranges.ends_by_start.len(), runs);
+            prop_assert_eq!(ranges.runs.len(), runs);
         }
 
         /// Each choice is a communicator with the member, without it, or of any peers.
@@ -157,7 +154,7 @@ mod tests {
                 }
             }
             prop_assert!(open.iter().all(|&context| !closed.contains(context)));
-            prop_assert!(closed.ends_by_start.len() <= open.len() + 1);
+            prop_assert!(closed.runs.len() <= open.len() + 1);
         }
     }
 }

@@ -37,6 +37,7 @@ impl Door {
     /// # Errors
     ///
     /// If the system refuses the socket, or enough file descriptors.
+    #[inline]
     pub fn open(address: IpAddr, secret: Secret, count: usize) -> io::Result<Self> {
         descriptors::reserve(count)?;
         let listener = if address.is_loopback() {

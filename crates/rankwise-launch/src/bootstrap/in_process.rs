@@ -76,6 +76,7 @@ struct Member {
 
 impl InProcess {
     /// The bootstraps of a job of `size` ranks, in rank order.
+    #[inline]
     pub fn group(size: usize) -> Vec<Self> {
         let secret = Arc::new(OnceLock::new());
         let members = watch::Sender::new(vec![Member::default(); size]);
@@ -95,6 +96,7 @@ impl Bootstrap for InProcess {
         "in-process"
     }
 
+    #[inline]
     async fn join(&mut self, _: Instant) -> Result<Placement, BootstrapError> {
         let fresh = secret::generate()?;
         Ok(Placement {
@@ -105,6 +107,7 @@ impl Bootstrap for InProcess {
         })
     }
 
+    #[inline]
     async fn all_gather(
         &mut self,
         mine: &[u8],
@@ -135,6 +138,7 @@ impl Bootstrap for InProcess {
         }
     }
 
+    #[inline]
     async fn leave(&mut self) -> Result<(), BootstrapError> {
         self.depart();
         Ok(())

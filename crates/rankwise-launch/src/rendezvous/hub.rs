@@ -10,12 +10,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rankwise_proto::handshake::{Secret, Session};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use super::board::{Board, Verdict};
-use super::link::{Link, LinkError, Outgoing, receive, verify};
+use super::link::{Link, LinkError, Outgoing, Receipt, receive, verify};
 use super::message::{Call, Fault, News, Reply, Seat, decode, encode};
 use super::socket::{Acceptor, Connection, Listener};
 use crate::admission::tether::Tether;
@@ -43,10 +43,10 @@ pub(crate) struct Hub {
 }
 
 enum Event {
-    Sit(Seat, Outbox, Option<IpAddr>, tokio::sync::oneshot::Sender<()>),
+    Sit(Seat, Outbox, Option<IpAddr>, oneshot::Sender<()>),
     Call(Seat, Call),
     Closed(Seat),
-    Flush(mpsc::Sender<()>),
+    Flush(Receipt),
 }
 
 impl Hub {
@@ -101,9 +101,9 @@ impl Hub {
     /// Waits until all that the hub has said to other processes is with the kernel, so that this
     /// process may exit.
     pub(super) async fn flush(&self) {
-        let (marker, mut written) = mpsc::channel(1);
-        let _ = self.events.send(Event::Flush(marker));
-        let _ = timeout(FLUSH_TIME, written.recv()).await;
+        let (marker, written) = oneshot::channel();
+        let _ = self.events.send(Event::Flush(marker.into()));
+        let _ = timeout(FLUSH_TIME, written).await;
     }
 }
 
@@ -161,7 +161,7 @@ fn start_attending(runtime: &Handle, link: Link, events: mpsc::UnboundedSender<E
 async fn attend(link: Link, events: mpsc::UnboundedSender<Event>) -> Option<()> {
     let Link { outgoing, mut incoming, outward } = link;
     let Call::Sit(seat) = decode(&receive(&mut incoming).await?)? else { return None };
-    let (accept, accepted) = tokio::sync::oneshot::channel();
+    let (accept, accepted) = oneshot::channel();
     events.send(Event::Sit(seat, outgoing, outward, accept)).ok()?;
     accepted.await.ok()?;
     while let Some(call) = receive(&mut incoming).await.and_then(|body| decode(&body)) {

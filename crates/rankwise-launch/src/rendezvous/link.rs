@@ -13,7 +13,7 @@ use rankwise_proto::handshake::{
 use ring::hmac;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::message::{MAX_CALL_LEN, MAX_REPLY_LEN};
 use super::socket::Connection;
@@ -37,9 +37,12 @@ pub(crate) enum Outgoing {
     Frame(Arc<[u8]>),
     /// Dropped once everything before it has been written.
     Marker {
-        _written: mpsc::Sender<()>,
+        _written: Receipt,
     },
 }
+
+/// Whoever holds its receiver learns when the last clone is dropped.
+pub(crate) type Receipt = Arc<oneshot::Sender<()>>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {

@@ -10,7 +10,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rankwise_proto::handshake::{HandshakeError, Secret};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::link::{Link, LinkError, Outgoing, receive};
@@ -152,9 +152,9 @@ impl Member {
 
     /// Waits until all that this process has said is with the kernel, so that it may exit.
     pub(crate) async fn flush(&self) {
-        let (marker, mut written) = mpsc::channel(1);
-        let _ = self.outgoing.send(Outgoing::Marker { _written: marker });
-        let _ = timeout(ANSWER_TIME, written.recv()).await;
+        let (marker, written) = oneshot::channel();
+        let _ = self.outgoing.send(Outgoing::Marker { _written: marker.into() });
+        let _ = timeout(ANSWER_TIME, written).await;
         if let Some(hub) = &self.hub {
             hub.flush().await;
         }

@@ -19,12 +19,13 @@ mod round;
 #[cfg(test)]
 mod simulator;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use self::round::Round;
-use crate::PeerId;
+use crate::{PeerId, PeerSet};
 
 /// Names one agreement. No member starts the same topic twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,15 +46,15 @@ pub struct Ballot {
     /// Summed by taking the greatest.
     pub highest: u64,
     /// The members that are gone. It comes to include those that any voter knew of when it started.
-    pub absent: BTreeSet<PeerId>,
+    pub absent: PeerSet,
     /// What some members have to say to all.
-    pub notes: BTreeMap<PeerId, Vec<u8>>,
+    pub notes: LiteMap<PeerId, Vec<u8>>,
 }
 
 impl Default for Ballot {
     /// The ballot that changes no sum.
     fn default() -> Self {
-        Self { flags: u64::MAX, highest: 0, absent: BTreeSet::new(), notes: BTreeMap::new() }
+        Self { flags: u64::MAX, highest: 0, absent: PeerSet::default(), notes: LiteMap::new() }
     }
 }
 
@@ -61,8 +62,10 @@ impl Ballot {
     fn add(&mut self, other: Self) {
         self.flags &= other.flags;
         self.highest = self.highest.max(other.highest);
-        self.absent.extend(other.absent);
-        self.notes.extend(other.notes);
+        self.absent.extend(other.absent.iter().copied());
+        for (peer, note) in other.notes {
+            self.notes.insert(peer, note);
+        }
     }
 }
 
@@ -97,10 +100,10 @@ pub enum Action {
 #[derive(Debug)]
 pub struct Agreements {
     me: PeerId,
-    gone: BTreeSet<PeerId>,
-    rounds: BTreeMap<Topic, Round>,
+    gone: PeerSet,
+    rounds: LiteMap<Topic, Round>,
     /// Votes on topics that this peer has yet to start.
-    early: BTreeMap<(Topic, PeerId), Message>,
+    early: LiteMap<Topic, LiteMap<PeerId, Message>>,
     actions: VecDeque<Action>,
 }
 
@@ -113,12 +116,11 @@ impl Agreements {
 
     /// Joins an agreement. Every member gives the same `members`, itself among them.
     pub fn start(&mut self, topic: Topic, members: Vec<PeerId>, mut ballot: Ballot) {
-        ballot.absent.extend(members.iter().filter(|member| self.gone.contains(member)));
+        ballot.absent.extend(members.iter().copied().filter(|member| self.gone.contains(member)));
         self.rounds.insert(topic, Round::new(topic, self.me, members, ballot));
-        let voters = (topic, PeerId(0))..=(topic, PeerId(u32::MAX));
-        let votes: Vec<_> = self.early.extract_if(voters, |_, _| true).collect();
+        let votes = self.early.remove(&topic).unwrap_or_default();
         self.advance(topic, |round, actions| {
-            votes.into_iter().for_each(|((_, voter), vote)| round.handle(voter, vote, actions));
+            votes.into_iter().for_each(|(voter, vote)| round.handle(voter, vote, actions));
         });
     }
 
@@ -132,7 +134,7 @@ impl Agreements {
         }
         let answer = match message {
             Message::Vote { holds_proposal: false, .. } => {
-                self.early.insert((topic, sender), message);
+                self.early.entry(topic).or_default().insert(sender, message);
                 return;
             }
             Message::Vote { holds_proposal: true, .. } | Message::Propose(_) => Message::Commit,
@@ -144,7 +146,8 @@ impl Agreements {
     /// Notes that a peer is gone for good.
     pub fn depart(&mut self, peer: PeerId) {
         self.gone.insert(peer);
-        self.early.retain(|&(_, voter), _| voter != peer);
+        self.early.iter_mut().for_each(|(_, votes)| drop(votes.remove(&peer)));
+        self.early.retain(|_, votes| !votes.is_empty());
         for topic in self.rounds.keys().copied().collect::<Vec<_>>() {
             self.advance(topic, |round, _| round.depart(peer));
         }

@@ -1,9 +1,9 @@
 //! One member's part in one agreement.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::{Action, Ballot, Message, Topic};
-use crate::PeerId;
+use crate::{PeerId, PeerSet};
 
 #[derive(Debug)]
 pub(super) struct Round {
@@ -12,9 +12,9 @@ pub(super) struct Round {
     /// In the order in which they lead.
     members: VecDeque<PeerId>,
     /// The other members that neither this one nor any that it has heard from takes for gone.
-    others: BTreeSet<PeerId>,
+    others: PeerSet,
     /// Those of them that have not voted to this one or, once it has proposed, acknowledged.
-    silent: BTreeSet<PeerId>,
+    silent: PeerSet,
     /// This member's ballot, the votes that it has had, and everybody who is gone.
     sum: Ballot,
     proposal: Option<Ballot>,
@@ -34,8 +34,7 @@ enum Stage {
 impl Round {
     pub(super) fn new(topic: Topic, me: PeerId, members: Vec<PeerId>, ballot: Ballot) -> Self {
         let is_other = |member: &PeerId| *member != me && !ballot.absent.contains(member);
-        let mut others = BTreeSet::new();
-        others.extend(members.iter().copied().filter(is_other));
+        let others: PeerSet = members.iter().copied().filter(is_other).collect();
         Self {
             topic,
             me,
@@ -132,7 +131,7 @@ impl Round {
     pub(super) fn awaited(&self) -> Vec<PeerId> {
         match self.stage {
             Stage::Following(leader) => vec![leader],
-            _ => self.silent.iter().copied().collect(),
+            _ => self.silent.to_vec(),
         }
     }
 

@@ -4,12 +4,12 @@
 //! member learns of a departure, or a member goes. What a dying member had sent is cut off at a
 //! random point on each link, and what is left may arrive before or after the news of its death.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 
 use super::{Action, Agreements, Ballot, Message, Topic};
-use crate::PeerId;
+use crate::{PeerId, PeerSet};
 
 const SCHEDULES: u64 = 10_000;
 const TOPICS: u64 = 2;
@@ -26,7 +26,7 @@ struct Member {
     agreements: Agreements,
     life: Life,
     /// For each topic that it has started, whom it then knew to be gone.
-    started: Vec<BTreeSet<PeerId>>,
+    started: Vec<PeerSet>,
     decisions: BTreeMap<u64, Ballot>,
 }
 
@@ -93,7 +93,7 @@ impl Simulation {
                 let ballot = Ballot {
                     flags: !(1 << actor),
                     highest: actor as u64,
-                    notes: [(peer(actor), vec![topic.number as u8])].into(),
+                    notes: [(peer(actor), vec![topic.number as u8])].into_iter().collect(),
                     ..Ballot::default()
                 };
                 member.agreements.start(topic, self.order.clone(), ballot);
@@ -168,7 +168,11 @@ impl Simulation {
                     assert_eq!(decided.flags & 1 << index, 0);
                     assert!(decided.highest >= index as u64);
                     assert_eq!(decided.notes[&peer(index)], [number as u8]);
-                    assert!(member.started[number as usize].is_subset(&decided.absent));
+                    assert!(
+                        member.started[number as usize]
+                            .iter()
+                            .all(|it| decided.absent.contains(it))
+                    );
                 }
             }
             assert_eq!(decided.flags >> self.members.len(), u64::MAX >> self.members.len());

@@ -40,7 +40,7 @@ mod setup;
 mod tls;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
@@ -48,7 +48,7 @@ use std::{fmt, io, mem};
 
 use rankwise_proto::frame::{Header, Limits, MAX_BODY};
 use rankwise_proto::stream::Signal;
-use rankwise_proto::{Departure, PeerId};
+use rankwise_proto::{Departure, PeerId, PeerSet};
 
 use self::connect::Call;
 use self::greeting::Identity;
@@ -80,10 +80,10 @@ pub struct Tcp {
     stage: Stage,
     poller: Poller,
     /// `None` once this rank takes no more calls.
-    lobby: Option<Lobby>,
-    peers: Vec<Peer>,
+    lobby: ManuallyDrop<Option<Lobby>>,
+    peers: ManuallyDrop<Vec<Peer>>,
     /// The peers that are not [`State::Idle`].
-    active: BTreeSet<PeerId>,
+    active: PeerSet,
     /// The calls to be made, and when; `None` is at once.
     calls_due: Vec<(PeerId, Option<Instant>)>,
     /// The links that were sent to since the last poll.
@@ -98,6 +98,15 @@ pub struct Tcp {
     // Kept between calls only so as not to allocate.
     scratch: Box<[u8]>,
     signals: Vec<Signal>,
+}
+
+impl Drop for Tcp {
+    /// The code that drops TLS sessions is large. Left to the compiler, it would be compiled again in
+    /// each part of each crate that can drop a transport.
+    fn drop(&mut self) {
+        *self.lobby = None;
+        *self.peers = Vec::new();
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,10 +162,10 @@ impl Tcp {
         Ok(Self {
             identity,
             stage: Stage::Member,
-            lobby: Some(Lobby::new(listener, &poller)?),
+            lobby: ManuallyDrop::new(Some(Lobby::new(listener, &poller)?)),
             poller,
-            peers: Vec::new(),
-            active: BTreeSet::new(),
+            peers: ManuallyDrop::default(),
+            active: PeerSet::default(),
             calls_due: Vec::new(),
             bursting: Vec::new(),
             recent: me,
@@ -176,7 +185,7 @@ impl Tcp {
         carries: impl Fn(PeerId) -> bool,
     ) {
         for (peer, contact) in (self.peers.len() as u32..).map(PeerId).zip(contacts) {
-            if let (Some(lobby), Some(contact)) = (&mut self.lobby, contact) {
+            if let (Some(lobby), Some(contact)) = (&mut *self.lobby, contact) {
                 lobby.expect(contact.address.ip());
             }
             self.peers.push(Peer {
@@ -228,7 +237,7 @@ impl Tcp {
 
     /// Runs `action` on every link.
     fn each_link(&mut self, mut action: impl FnMut(&mut Link, &Poller)) {
-        for peer in &self.active {
+        for peer in self.active.iter() {
             if let Some(link) = self.peers[peer.index()].link() {
                 action(link, &self.poller);
             }
@@ -367,7 +376,7 @@ impl Transport for Tcp {
 
     fn service(&mut self, now: Instant, inbox: &mut dyn Inbox) -> Option<Instant> {
         for source in self.poller.slow_events() {
-            match (source, &mut self.lobby) {
+            match (source, &mut *self.lobby) {
                 (Source::Listener, Some(lobby)) => lobby.knock(now),
                 (Source::Guest(key), Some(lobby)) => {
                     if let Some((peer, greeting)) = lobby.attend(key, &self.identity) {
@@ -378,7 +387,7 @@ impl Transport for Tcp {
                 _ => {}
             }
         }
-        if let Some(lobby) = &mut self.lobby {
+        if let Some(lobby) = &mut *self.lobby {
             lobby.accept(now, &self.identity, &self.poller);
         }
         self.poll(inbox);

@@ -7,9 +7,9 @@
 //! The news may outrun the last frames of the rank that it is about. So the owner hears of a rank
 //! that left or crashed only when the link to it has been read to its end.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
+use litemap::LiteMap;
 use rankwise_memory::postpone::run_or_postpone;
 use rankwise_proto::stream::{Cause, Notice, Signal};
 use rankwise_proto::{Departure, PeerId};
@@ -40,7 +40,7 @@ pub(super) struct News {
     /// The notice that this rank itself is gone, if others have found it so.
     expulsion: Option<Notice>,
     /// The notices about newcomers that other ranks have admitted sooner than this one.
-    premature: BTreeMap<PeerId, Notice>,
+    premature: LiteMap<PeerId, Notice>,
 }
 
 impl News {
@@ -153,8 +153,10 @@ impl Tcp {
 
     /// Learns what it was told about the peers that it has just come to know.
     pub(super) fn catch_up(&mut self) {
-        let later = self.news.premature.split_off(&PeerId(self.peers.len() as u32));
-        for notice in std::mem::replace(&mut self.news.premature, later).into_values() {
+        while let Some((&peer, &notice)) = self.news.premature.first()
+            && peer.index() < self.peers.len()
+        {
+            self.news.premature.remove(&peer);
             self.learn(notice, departure(notice));
             self.poller.ring();
         }
@@ -249,7 +251,7 @@ impl Tcp {
         inbox.expelled(departure(notice));
         let departure = departure(notice).reversed();
         self.stage = Stage::Closing;
-        self.lobby = None;
+        *self.lobby = None;
         for peer in (0..self.peers.len() as u32).map(PeerId) {
             self.peers[peer.index()].fate.get_or_insert_with(|| departure.clone());
             self.cut(peer, inbox);
@@ -274,8 +276,8 @@ impl Tcp {
     /// the kernel discard frames that it has not delivered.
     pub(super) fn close(&mut self) {
         self.stage = Stage::Closing;
-        self.lobby = None;
-        for peer in self.active.clone() {
+        *self.lobby = None;
+        for &peer in self.active.clone().iter() {
             if self.peers[peer.index()].link().is_none() {
                 self.set_state(peer, State::Idle);
             }

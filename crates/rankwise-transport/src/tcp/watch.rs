@@ -113,10 +113,10 @@ impl Tcp {
 
     /// Counts the silence of every peer that owes an answer, and sends this tick's pings.
     pub(super) fn tick(&mut self, inbox: &mut dyn Inbox) {
-        if let Some(lobby) = &mut self.lobby {
+        if let Some(lobby) = &mut *self.lobby {
             lobby.tick();
         }
-        for peer in self.active.iter().copied().collect::<Vec<_>>() {
+        for &peer in self.active.clone().iter() {
             let entry = &mut self.peers[peer.index()];
             let must_end = self.stage == Stage::Closing || entry.fate.is_some() && entry.reportable;
             let mut is_quiet = true;

@@ -30,6 +30,7 @@ impl Comm {
     /// # Cancel safety
     ///
     /// If it is dropped, the other ranks still get their communicator.
+    #[inline]
     pub fn duplicate(&self) -> NewComm {
         self.split_as(Method::Duplicate, 0, 0)
     }
@@ -57,6 +58,7 @@ impl Comm {
     /// # Cancel safety
     ///
     /// If it is dropped, the other ranks still get their communicators.
+    #[inline]
     pub fn split(&self, color: usize, order: usize) -> NewComm {
         self.split_as(Method::Split, color, order)
     }
@@ -82,6 +84,7 @@ impl Comm {
     /// # Cancel safety
     ///
     /// If it is dropped, the other ranks still get their communicators.
+    #[inline]
     pub fn split_by_host(&self) -> NewComm {
         let host = self.host_of(self.rank()).expect("this rank is a member");
         self.split_as(Method::SplitByHost, host.index(), 0)
@@ -128,6 +131,7 @@ impl Comm {
         other.group().rank(self.group().peer(rank).filter(|_| is_same_job)?)
     }
 
+    #[inline]
     fn split_as(&self, method: Method, color: usize, order: usize) -> NewComm {
         self.found(method, [], Ok(Place { color: Some(color), order }), |mut made| made.remove(0))
     }

@@ -126,6 +126,7 @@ struct Exchange {
 }
 
 /// The communicators that the cards put this rank in.
+#[inline]
 fn conclude(parent: &Comm, parts: &Parts<Word>) -> Result<Vec<Comm>, CommError> {
     let words = |rank: usize| bytemuck::cast_slice::<_, u64>(&parts[rank]).split_at(Card::WORDS);
     let &[first, end, ref foreign_from @ ..] = words(0).1 else { return Err(CommError::OutOfIds) };

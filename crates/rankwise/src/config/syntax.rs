@@ -192,7 +192,7 @@ impl Syntax for Location {
     const TAKES_ANY_TEXT: bool = true;
 
     fn parse(text: &str) -> Result<Self::Value, String> {
-        if text.contains(char::REPLACEMENT_CHARACTER) {
+        if text.contains([char::REPLACEMENT_CHARACTER]) {
             return Err("expected a path that is UTF-8".into());
         }
         if Path::new(text).starts_with("~") {

@@ -33,7 +33,7 @@ macro_rules! call_hooks {
             $runtime,
             stringify!($point),
             $on_failure,
-            &($($detail,)*),
+            ($($detail,)*),
             |hook, context, &($($detail,)*)| hook.$point(context, $($detail),*),
         )
     };
@@ -44,6 +44,27 @@ pub(crate) use call_hooks;
 pub(crate) struct HookList {
     /// In the order of registration.
     hooks: Mutex<Vec<(HookId, Arc<Registered>)>>,
+}
+
+type Method<T> = for<'a> fn(&'a dyn Hook, &'a Context<'a>, &'a T) -> BoxFuture<'a, HookResult>;
+
+/// A method with its arguments, whose types are hidden so that one loop serves all methods.
+trait Call: Send + Sync {
+    fn make<'a>(
+        &'a self,
+        hook: &'a dyn Hook,
+        context: &'a Context<'a>,
+    ) -> BoxFuture<'a, HookResult>;
+}
+
+impl<T: Send + Sync> Call for (Method<T>, T) {
+    fn make<'a>(
+        &'a self,
+        hook: &'a dyn Hook,
+        context: &'a Context<'a>,
+    ) -> BoxFuture<'a, HookResult> {
+        self.0(hook, context, &self.1)
+    }
 }
 
 struct Registered {
@@ -83,17 +104,27 @@ impl HookList {
     /// Calls the async method `point` of each hook.
     ///
     /// `detail` is passed through because a closure cannot lend what it captures to its future.
-    pub(crate) async fn call<T: Sync>(
+    pub(crate) fn call<'a, T: Send + Sync + 'a>(
+        &'a self,
+        runtime: &'a Runtime,
+        point: &'static str,
+        on_failure: OnFailure,
+        detail: T,
+        method: Method<T>,
+    ) -> BoxFuture<'a, Result<(), HookError>> {
+        Box::pin(self.call_each(runtime, point, on_failure, Box::new((method, detail))))
+    }
+
+    async fn call_each(
         &self,
         runtime: &Runtime,
         point: &'static str,
         on_failure: OnFailure,
-        detail: &T,
-        method: for<'a> fn(&'a dyn Hook, &'a Context<'a>, &'a T) -> BoxFuture<'a, HookResult>,
+        call: Box<dyn Call + '_>,
     ) -> Result<(), HookError> {
         let mut first = Ok(());
         for (id, registered) in self.round() {
-            let call = async { method(&*registered.hook, &Context { runtime, id }, detail).await };
+            let call = async { call.make(&*registered.hook, &Context { runtime, id }).await };
             let outcome = AssertUnwindSafe(call).catch_unwind().await;
             match registered.judge(point, outcome) {
                 Ok(()) => {}

@@ -57,7 +57,7 @@ impl Drop for Growth {
 
 /// Starts this rank's part. If `offer` is a failure to get newcomers, every rank fails with it.
 ///
-/// It and its callers are inline so that only a program that grows compiles all this.
+/// It, its callers and its helpers are inline, so that only a program that grows compiles them.
 #[inline]
 pub(super) fn start(
     comm: &Comm,
@@ -78,6 +78,7 @@ pub(super) fn start(
 }
 
 impl Growth {
+    #[inline]
     fn prepare(&mut self, offer: Result<Option<Newcomers>>, placing: Placing) -> Result<Stance> {
         let Self { comm, .. } = self;
         let (directory, members) = (&comm.engine().directory, comm.members());
@@ -160,6 +161,7 @@ impl Growth {
     }
 
     /// The rank that brings newcomers, how many, and where they go, if there is one and none objects.
+    #[inline]
     fn find_sponsor(
         &self,
         stances: &[(PeerId, Stance)],
@@ -196,6 +198,7 @@ impl Growth {
     }
 
     /// Starts the TCP transport, if the newcomers are the first to need it.
+    #[inline]
     fn start_tcp(&mut self) -> Result<Option<(Tcp, OwnedFd)>> {
         let directory = &self.comm.engine().directory;
         let Some(listener) = self.listener.take().filter(|_| directory.needs_tcp()) else {
@@ -213,10 +216,13 @@ impl Growth {
         note: Option<impl Serialize>,
     ) -> Agreeing<Ballot> {
         let note = note.map(|note| postcard::to_stdvec(&note).expect("every note has an encoding"));
-        ballot.notes.extend(note.map(|note| (self.comm.id(), note)));
+        if let Some(note) = note {
+            ballot.notes.insert(self.comm.id(), note);
+        }
         Agreeing::post(&self.comm, self.topics[step], ballot, |_, decision| decision)
     }
 
+    #[inline]
     fn communicator(&self, order: &[PeerId], context: u64) -> Comm {
         self.comm
             .of_peers(order.iter().copied(), context)
@@ -224,6 +230,7 @@ impl Growth {
     }
 
     /// One of this rank's errors, as every rank is to return it.
+    #[inline]
     fn for_all(&self, error: Error) -> GrowthError {
         match error {
             Error::Growth(error) => error,

@@ -36,6 +36,7 @@ impl Comm {
     /// # Errors
     ///
     /// If the job cannot have so many, or the system refuses a socket.
+    #[inline]
     pub fn invite(&self, count: usize) -> Result<Newcomers> {
         let (directory, sponsor) = (&self.engine().directory, self.rank());
         if count > PeerId::LIMIT - directory.entries().len() {

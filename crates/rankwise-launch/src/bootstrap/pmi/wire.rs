@@ -39,22 +39,19 @@ impl Answer {
 /// Each block is a first host, a number of hosts, and a number of ranks for each of them. The
 /// blocks repeat until every rank has a host.
 pub(crate) fn neighbours(mapping: &str, rank: usize, size: usize) -> Option<Vec<usize>> {
-    let blocks = mapping.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(");
-    let blocks = blocks.map(|block| {
-        let numbers = block.split(',').map(|number| number.parse::<u32>().ok().map(u64::from));
-        match numbers.collect::<Option<Vec<_>>>()?[..] {
-            [first, hosts, each] if hosts > 0 && each > 0 => {
-                Some((first..first + hosts, each as usize))
-            }
-            _ => None,
+    let mut hosts = Vec::new();
+    for block in mapping.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(") {
+        let mut numbers = block.splitn(3, ',');
+        let mut number = || numbers.next()?.parse::<u32>().ok().map(u64::from);
+        let (first, count, each) = (number()?, number()?, number()?);
+        if count == 0 || each == 0 {
+            return None;
         }
-    });
-    let hosts: Vec<_> = (blocks.collect::<Option<Vec<_>>>()?.into_iter().cycle())
-        .flat_map(|(hosts, each)| hosts.flat_map(move |host| std::iter::repeat_n(host, each)))
-        .take(size)
-        .collect();
-    let ours = hosts.get(rank)?;
-    Some((0..size).filter(|&other| hosts[other] == *ours).collect())
+        let places = 0..(count * each).min((size - hosts.len()) as u64);
+        hosts.extend(places.map(|place| first + place / each));
+    }
+    let host = |rank: usize| hosts[rank % hosts.len()];
+    (rank < size).then(|| (0..size).filter(|&other| host(other) == host(rank)).collect())
 }
 
 #[cfg(test)]
