@@ -22,6 +22,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A rank that the operation depends on has left or died.
+    ///
+    /// Trying again does not help, but messages between the other ranks go on. To run collectives
+    /// again, [`revoke`](crate::Comm::revoke) the communicator and [`shrink`](crate::Comm::shrink) it,
+    /// or have [`heal`](crate::Comm::heal) replace the rank. If it [left](Departure::Left), it most
+    /// likely returned from `main` before its part was done.
     #[error("rank {rank} {departure}")]
     RankGone {
         /// Its rank in the operation's communicator.

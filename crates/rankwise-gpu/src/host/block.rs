@@ -40,6 +40,25 @@ impl<S> HostBlock<'_, S> {
     ///
     /// Under [`Yielding::AtGridCheckpoints`] this also waits for all other blocks, which get the
     /// same answer. In a kernel that was declared without checkpoints it never yields.
+    ///
+    /// # Errors
+    ///
+    /// [`Yielded`], which the kernel returns with `?`. When the job resumes the block starts again
+    /// from its top, and [`restore`](Self::restore) gives it `state`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use rankwise_gpu::{HostBlock, Yielded};
+    ///
+    /// fn count(block: &mut HostBlock<'_, u64>, steps: &u64) -> Result<(), Yielded> {
+    ///     for step in block.restore().unwrap_or(0)..*steps {
+    ///         block.checkpoint(&step)?;
+    ///         // One step of the work.
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     #[inline]
     pub fn checkpoint(&mut self, state: &S) -> Result<(), Yielded>
     where

@@ -80,6 +80,22 @@ impl<A> Periodic<A> {
 
     /// Stops the releases. Awaiting the job then gives its arguments back, after the run that has
     /// been arranged, or after a first one if there has been none.
+    ///
+    /// # Cancel safety
+    ///
+    /// That of any [`Job`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use rankwise_gpu::*;
+    /// # async fn example(control: Kernel<u64>) -> Result<()> {
+    /// let mut periodic = control.job(Geometry::new(1, 32), 7).every(Duration::from_millis(5))?;
+    /// periodic.next().await?;
+    /// assert_eq!(periodic.into_job().await?, 7);
+    /// # Ok(()) }
+    /// ```
     pub fn into_job(self) -> Job<A> {
         self.job
     }
