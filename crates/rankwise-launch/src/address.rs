@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 use std::{fmt, io};
 
+use futures_util::future::BoxFuture;
 use getifaddrs::{InterfaceFlags, getifaddrs};
+use tokio::net::{TcpStream, lookup_host};
 
 use crate::BootstrapError;
 use crate::environment::Environment;
@@ -52,8 +54,17 @@ impl RootAddress {
         SocketAddr::new(ip, self.port)
     }
 
-    pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        Ok(tokio::net::lookup_host((self.host.as_str(), self.port)).await?.collect())
+    pub(crate) fn resolve(&self) -> BoxFuture<'_, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async { Ok(lookup_host((self.host.as_str(), self.port)).await?.collect()) })
+    }
+
+    /// Tries its addresses one after the other.
+    pub(crate) fn connect(&self) -> BoxFuture<'_, io::Result<TcpStream>> {
+        Box::pin(async {
+            let stream = TcpStream::connect(&self.resolve().await?[..]).await?;
+            stream.set_nodelay(true)?;
+            Ok(stream)
+        })
     }
 }
 

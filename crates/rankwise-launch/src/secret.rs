@@ -1,10 +1,10 @@
 //! Where a job's secret comes from.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use rankwise_proto::handshake::Secret;
-use ring::rand::{SecureRandom, SystemRandom};
+use rankwise_transport::random;
 
 use crate::BootstrapError;
 use crate::environment::Environment;
@@ -12,13 +12,6 @@ use crate::variables::{SECRET, SECRET_FILE};
 
 /// The longest file that is taken for a secret.
 const MAX_FILE_LEN: usize = 64 << 10;
-
-pub(crate) fn random() -> io::Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    let filled = SystemRandom::new().fill(&mut bytes);
-    filled.map_err(|_| io::Error::other("the system gives no random bytes"))?;
-    Ok(bytes)
-}
 
 pub(crate) fn generate() -> Result<Secret, BootstrapError> {
     random().map(Secret::from_bytes).map_err(BootstrapError::while_trying("generate a secret"))

@@ -25,7 +25,7 @@ use rankwise_proto::{Departure, PeerId};
 pub use self::loopback::Loopback;
 pub use self::prefetch::prefetch_for_writing;
 pub use self::shared_memory::SharedMemory;
-pub use self::sys::wait_readable;
+pub use self::sys::{random, wait_readable};
 
 /// Moves frames to and from some of a job's peers. Links are made on first use.
 pub trait Transport: Send {

@@ -30,7 +30,11 @@ pub fn wait_readable(
 }
 
 /// Up to 256 random bytes from the kernel.
-pub(crate) fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
+///
+/// # Errors
+///
+/// If the kernel refuses the call.
+pub fn random<const LEN: usize>() -> io::Result<[u8; LEN]> {
     const { assert!(LEN <= 256, "the kernel may cut a longer read short") };
     let mut bytes = [0; LEN];
     retry_on_intr(|| {

@@ -50,6 +50,9 @@
 //! | `gpu` | the module `gpu`: jobs that can be preempted, on the host's threads; and `half` |
 //! | `cuda` | the same on NVIDIA GPUs; building needs no CUDA toolkit |
 
+// Off the path of a message, `#[inline]` is there so that only a program that calls a function
+// compiles it, and futures are boxed so that they are compiled once.
+
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod collective;

@@ -19,7 +19,6 @@ use std::time::Duration;
 use rankwise_proto::handshake::Route;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::broadcast;
 
 use crate::process::{Ending, OutputWriter, exit_status};
@@ -140,9 +139,7 @@ fn report(byte: u8) {
 async fn call(launcher: &Endpoint, secret: &Secret, route: Route) -> io::Result<OwnedFd> {
     let mut connection = match launcher {
         Endpoint::Unix(name) => Connection::unix(name)?,
-        Endpoint::Tcp(root) => {
-            Connection::tcp(TcpStream::connect(&root.resolve().await?[..]).await?)?
-        }
+        Endpoint::Tcp(root) => Connection::tcp(root.connect().await?)?,
     };
     prove(&mut connection, secret, route).await.map_err(io::Error::other)?;
     connection.stream.read_u8().await?;

@@ -7,9 +7,11 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use rankwise_proto::handshake::{
     self, CHALLENGE_LEN, HELLO_LEN, HandshakeError, PROOF_LEN, Purpose, Route, Secret, Session,
 };
+use rankwise_transport::random;
 use ring::hmac;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::runtime::Handle;
@@ -18,7 +20,6 @@ use tokio::sync::{mpsc, oneshot};
 use super::message::{MAX_CALL_LEN, MAX_REPLY_LEN};
 use super::socket::Connection;
 use crate::background;
-use crate::secret::random;
 
 /// A member says who it is in its first call, so the handshake's route carries nothing.
 const ROUTE: Route = Route { from: 0, to: 0 };
@@ -108,16 +109,19 @@ impl Link {
 }
 
 /// The caller's side of the handshake.
-pub(crate) async fn prove(
-    Connection { stream, .. }: &mut Connection,
-    secret: &Secret,
+pub(crate) fn prove<'a>(
+    Connection { stream, .. }: &'a mut Connection,
+    secret: &'a Secret,
     route: Route,
-) -> Result<Session, LinkError> {
-    let (awaiting, hello) = handshake::initiate(secret, Purpose::Rendezvous, route, random()?, &[]);
-    stream.write_all(&hello).await?;
-    let (session, proof) = awaiting.answer(&read::<CHALLENGE_LEN>(stream).await?)?;
-    stream.write_all(&proof).await?;
-    Ok(session)
+) -> BoxFuture<'a, Result<Session, LinkError>> {
+    Box::pin(async move {
+        let (awaiting, hello) =
+            handshake::initiate(secret, Purpose::Rendezvous, route, random()?, &[]);
+        stream.write_all(&hello).await?;
+        let (session, proof) = awaiting.answer(&read::<CHALLENGE_LEN>(stream).await?)?;
+        stream.write_all(&proof).await?;
+        Ok(session)
+    })
 }
 
 /// The hub's side of the handshake.

@@ -8,13 +8,14 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, io};
 
+use rankwise_transport::random;
 use ring::digest::{SHA256, digest};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
-use crate::{InvalidAddress, RootAddress, secret};
+use crate::{InvalidAddress, RootAddress};
 
 /// How long a host may be silent before its connection counts as lost.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -108,7 +109,7 @@ pub(crate) enum Listener {
 impl Listener {
     /// Listens for this host alone, under a name that nobody could have taken beforehand.
     pub(crate) fn private() -> io::Result<Self> {
-        Self::unix(short_name(secret::random()?))
+        Self::unix(short_name(random::<32>()?))
     }
 
     pub(crate) fn unix(name: String) -> io::Result<Self> {

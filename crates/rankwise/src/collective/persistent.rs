@@ -121,6 +121,7 @@ impl Comm {
     /// # Cancel safety
     ///
     /// As for [every persistent collective](PersistentCollective#cancel-safety).
+    #[inline]
     pub fn persistent_barrier(&self) -> PersistentCollective<()> {
         self.repeat((), |comm, ()| comm.barrier())
     }

@@ -187,7 +187,7 @@ impl Engine {
 
     pub(crate) fn pending(&self) -> Vec<Pending> {
         let mut pending = self.lock().pending(0..Stamp::MAX);
-        pending.sort_by_key(|pending| std::cmp::Reverse(pending.age));
+        rankwise_proto::sort_by_key(&mut pending, |pending| std::cmp::Reverse(pending.age));
         pending
     }
 

@@ -130,6 +130,7 @@ impl Strided {
     /// # Errors
     ///
     /// As for [`block`](Self::block).
+    #[inline]
     pub fn column(shape: [usize; 2], column: usize) -> Result<Self, LayoutError> {
         Self::face(shape, 1, column)
     }
@@ -207,6 +208,7 @@ impl Strided {
 
     /// The layout of up to `most` elements from the one numbered `first`, which is 0 or where an
     /// earlier piece of that size has ended.
+    #[inline]
     fn piece(&self, first: usize, most: usize) -> Self {
         let (mut offset, mut inner) = (self.offset, self.len);
         for (level, &Axis { count, stride }) in self.axes.iter().enumerate() {

@@ -41,6 +41,7 @@ impl Comm {
     /// The ranks that are known here to be gone and not to have left in good order, in order.
     ///
     /// Other ranks may know of more or fewer. [`agree`](Self::agree) gives a list that they all share.
+    #[inline]
     pub fn failed_ranks(&self) -> Vec<usize> {
         let departures = self.engine().departures(self.group()).into_iter().enumerate();
         let failed =
@@ -100,6 +101,7 @@ impl Comm {
     /// assert_eq!((agreed.flags, agreed.absent), (0, vec![]));
     /// # Ok(()) });
     /// ```
+    #[inline]
     pub fn agree(&self, flags: u64) -> Agreeing<Agreed> {
         let [topic] = self.topics();
         Agreeing::post(self, topic, Ballot { flags, ..Ballot::default() }, |comm, decision| {
@@ -131,6 +133,7 @@ impl Comm {
     /// assert_eq!((survivors.rank(), survivors.size()), (world.rank() - 1, 2));
     /// # Ok(()) });
     /// ```
+    #[inline]
     pub fn shrink(&self) -> Agreeing<Self> {
         let [topic] = self.topics();
         Agreeing::post(self, topic, self.ballot_with_context(), |comm, decision| {

@@ -68,6 +68,7 @@ impl Test {
     }
 
     #[track_caller]
+    #[inline]
     fn launcher(&self, name: &str) -> Launcher {
         let timeout: Duration = match humantime::parse_duration(self.timeout) {
             Ok(timeout) => timeout,
@@ -85,6 +86,7 @@ impl Test {
         self.entry.launcher(program).prefix_output(true).capture_output(true).time_limit(timeout)
     }
 
+    #[inline]
     fn judge(&self, outcome: &Outcome) -> Result<(), String> {
         if self.dies.is_empty() {
             return outcome.failure().map_or(Ok(()), |failure| Err(failure.to_string()));

@@ -12,7 +12,6 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout_at;
 
 use self::store::Store;
@@ -92,7 +91,7 @@ impl Torchrun {
 
     /// Listens, and says where in the store.
     async fn publish(&self) -> io::Result<Listener> {
-        let stream = connect(&self.master).await?;
+        let stream = self.master.connect().await?;
         let named = self.master.to_bind().ip();
         let everywhere = if named.is_loopback() { named } else { Ipv6Addr::UNSPECIFIED.into() };
         let listener = Listener::tcp((self.interface.unwrap_or(everywhere), 0).into())?;
@@ -124,18 +123,12 @@ impl Torchrun {
         Ok(Way::Find(Locate::Among(Box::new(move || {
             let (master, key) = (master.clone(), key.clone());
             async move {
-                let address = Store::open(connect(&master).await?).await?.get(&key).await?;
+                let address = Store::open(master.connect().await?).await?.get(&key).await?;
                 Ok(vec![Endpoint::Tcp(address.parse().map_err(io::Error::other)?)])
             }
             .boxed()
         }))))
     }
-}
-
-async fn connect(master: &RootAddress) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(&master.resolve().await?[..]).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
 }
 
 #[async_trait]

@@ -141,6 +141,7 @@ fn product(extents: impl IntoIterator<Item = usize>) -> usize {
 
 /// `count` factors of `number` in rising order, none above `limit`. The largest is as small as it can
 /// be, and then the next.
+#[inline]
 fn factors(number: usize, count: usize, limit: usize) -> Option<Vec<usize>> {
     if number == 1 {
         return Some(vec![1; count]);

@@ -83,7 +83,7 @@ impl State {
     pub(super) fn fail_agreements(&mut self) {
         let Err(failure) = self.standing() else { return };
         self.recovery.agreements = Agreements::new(self.me);
-        let open = std::mem::take(&mut self.recovery.open).into_values().map(|(token, _)| token);
+        let open = std::mem::take(&mut self.recovery.open).into_iter().map(|(_, (token, _))| token);
         for token in open.chain(self.recovery.held.drain(..).map(|(token, _)| token)) {
             self.slots.finish(token, Outcome::Failed(failure.clone()));
         }

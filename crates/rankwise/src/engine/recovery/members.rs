@@ -3,13 +3,12 @@
 //! A drain ends when no rank holds a view from before it. So each view holds the [`Epoch`] in which it
 //! was taken, a drain starts a new one, and the end of the old one is what tells the draining rank.
 
-use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use rankwise_proto::endpoint::Failure;
-use rankwise_proto::{Departure, PeerId};
+use rankwise_proto::{Departure, PeerId, PeerSet};
 use rankwise_transport::tcp::Tcp;
 use tokio::sync::Notify;
 
@@ -23,9 +22,9 @@ use crate::membership::{Member, Members};
 pub(super) struct Roll {
     /// How many peers the job started with.
     founders: usize,
-    draining: BTreeSet<PeerId>,
+    draining: PeerSet,
     /// Those that have yet to release this rank from its drain.
-    holders: BTreeSet<PeerId>,
+    holders: PeerSet,
     is_growing: bool,
     /// Made for the first view.
     epoch: Option<Arc<Epoch>>,

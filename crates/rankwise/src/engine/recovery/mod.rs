@@ -8,9 +8,9 @@ mod agreeing;
 mod members;
 mod rumour;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use litemap::LiteMap;
 use rankwise_proto::PeerId;
 use rankwise_proto::agreement::{Agreements, Ballot, Message, Topic};
 use rankwise_proto::endpoint::Token;
@@ -42,11 +42,11 @@ enum Control {
 pub(super) struct Recovery {
     agreements: Agreements,
     /// The agreements that this rank is in: their slots and their members.
-    open: BTreeMap<Topic, (Token, Vec<PeerId>)>,
+    open: LiteMap<Topic, (Token, Vec<PeerId>)>,
     /// Decisions that list a peer as absent whose departure has yet to reach this rank.
     held: Vec<(Token, Ballot)>,
     /// What this rank has heard, and those of its audience who are not known to be gone.
-    rumours: BTreeMap<Rumour, Vec<PeerId>>,
+    rumours: LiteMap<Rumour, Vec<PeerId>>,
     /// How the others take this rank to have gone, if they do.
     expulsion: Option<Departure>,
     roll: Roll,
@@ -56,9 +56,9 @@ impl Recovery {
     pub(super) fn new(me: PeerId, founders: usize) -> Self {
         Self {
             agreements: Agreements::new(me),
-            open: BTreeMap::new(),
+            open: LiteMap::new(),
             held: Vec::new(),
-            rumours: BTreeMap::new(),
+            rumours: LiteMap::new(),
             expulsion: None,
             roll: Roll::new(founders),
         }
