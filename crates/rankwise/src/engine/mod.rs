@@ -11,6 +11,7 @@ mod collective;
 mod contexts;
 mod detached;
 mod held;
+mod lock;
 mod network;
 mod pace;
 mod patience;
@@ -31,14 +32,13 @@ use parking_lot::Mutex;
 use rankwise_memory::{PoolHandle, SharedPool};
 use rankwise_proto::context::Proposer;
 use rankwise_proto::endpoint::Endpoint;
-use spin::Yield;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 pub(crate) use self::backstop::Bell;
 pub(crate) use self::body::{Body, Parcel, Sink, Stored, is_compatible};
 use self::collective::Collectives;
 pub(crate) use self::collective::{Breakdown, Content, Delivery, Launch, Roster, Short};
 pub(crate) use self::held::Held;
+use self::lock::{Guard, Guarded, Lock};
 pub use self::network::SHORTEST_LOAN;
 pub(crate) use self::network::{Network, Route};
 use self::pace::Pace;
@@ -55,9 +55,7 @@ use crate::job::Directory;
 use crate::observe::Monitor;
 
 pub(crate) struct Engine {
-    /// It is held for microseconds at most, and releasing it is a plain store. A lock that could park a thread would
-    /// need a second atomic exchange for that, at each of the several times that a message takes it.
-    state: SpinMutex<State, Yield>,
+    state: Lock<State>,
     /// Counts the turns that tasks have driven. Written under the lock, and read by the backstop without it.
     turns: AtomicU64,
     /// A copy of the pace's, likewise.
@@ -98,7 +96,7 @@ impl Engine {
             departed: 0,
         };
         Self {
-            state: SpinMutex::new(state),
+            state: Lock::new(state),
             turns: AtomicU64::new(0),
             is_awake: AtomicBool::new(false),
             bell,
@@ -118,16 +116,15 @@ impl Engine {
         self.is_crowded.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Locked<'_> {
-        Locked { guard: Some(self.state.lock()), engine: self }
+        Locked { guard: self.state.lock(), engine: self }
     }
 }
 
 /// The engine's lock, held. Dropping it unlocks, and then does what was left for afterwards.
 struct Locked<'a> {
-    /// `None` only while it is [let go of](Self::unlocked), and while this is dropped.
-    guard: Option<SpinMutexGuard<'a, State>>,
+    guard: Guard<'a, State>,
     engine: &'a Engine,
 }
 
@@ -149,10 +146,7 @@ impl Locked<'_> {
 
     /// Lets others take the lock while `work` runs.
     fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        self.guard = None;
-        let result = work();
-        self.guard = Some(self.engine.state.lock());
-        result
+        self.guard.unlocked(work)
     }
 
     /// Starts what a request has left to be sent, and sees to it that somebody goes on with the rest.
@@ -202,29 +196,26 @@ impl Deref for Locked<'_> {
 
     #[inline]
     fn deref(&self) -> &State {
-        self.guard.as_ref().expect("the lock is held")
+        &self.guard
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
-        self.guard.as_mut().expect("the lock is held")
+        &mut self.guard
     }
 }
 
-impl Drop for Locked<'_> {
+impl Guarded for State {
     #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(guard) = self.guard.take_if(|guard| !guard.slots.afterwards.is_empty()) {
-            unlock_and_go_on(guard);
-        }
+    fn has_deferred(&self) -> bool {
+        !self.slots.afterwards.is_empty()
     }
-}
 
-#[inline(never)]
-fn unlock_and_go_on(mut guard: SpinMutexGuard<'_, State>) {
-    let afterwards = std::mem::take(&mut guard.slots.afterwards);
-    drop(guard);
-    afterwards.run();
+    #[inline(always)]
+    fn take_deferred(&mut self) -> impl FnOnce() + use<> {
+        let afterwards = std::mem::take(&mut self.slots.afterwards);
+        || afterwards.run()
+    }
 }
