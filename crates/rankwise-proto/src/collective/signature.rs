@@ -88,12 +88,20 @@ const KNOWN: [&str; 30] = [
 ];
 
 /// The identity of an element type or of a reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Label {
     name: &'static str,
     hash: u64,
     /// The place of the name in `KNOWN`, or else a number past its end that depends on the hash.
     code: u8,
+}
+
+impl PartialEq for Label {
+    /// The hash covers the name.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
 }
 
 impl Label {

@@ -95,7 +95,7 @@ struct Full;
 
 impl<O: Owner> Endpoint<O> {
     /// Sends a small message at once and with no request, if nothing stands in its way.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(
         &mut self,
         wire: &mut impl Wire<O::Source>,
@@ -394,6 +394,7 @@ impl<O: Owner> Endpoint<O> {
     }
 }
 
+#[inline(never)]
 fn copy<S>(
     wire: &mut impl Wire<S>,
     peer: PeerId,

@@ -76,6 +76,7 @@ pub struct SharedMemory {
     favoured: Option<PeerId>,
     hosting_pause: u32,
     claims_on_arrival: bool,
+    looks_on_sending: bool,
     is_batching: bool,
     /// The peers that were sent frames in this batch.
     unwoken: Vec<PeerId>,
@@ -120,6 +121,7 @@ impl SharedMemory {
             favoured: None,
             hosting_pause: 0,
             claims_on_arrival: true,
+            looks_on_sending: false,
             is_batching: false,
             unwoken: Vec::new(),
         })
@@ -168,6 +170,12 @@ impl SharedMemory {
     #[inline]
     pub fn claim_on_arrival(&mut self, claims: bool) {
         self.claims_on_arrival = claims;
+    }
+
+    /// Says whether a frame for a peer is likely to cross with one from it, whose line a send then asks for.
+    #[inline]
+    pub fn look_on_sending(&mut self, looks: bool) {
+        self.looks_on_sending = looks;
     }
 
     #[inline]
@@ -244,15 +252,19 @@ impl Transport for SharedMemory {
         Limits { whole: longest.min(16 << 10), chunk: longest.min(64 << 10), pieces: 8 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, body: &[u8]) -> bool {
-        let Some(Some(Link { outbound: Some(outbound), .. })) = self.links.get_mut(peer.index())
+        let Some(Some(Link { outbound: Some(outbound), inbound, .. })) =
+            self.links.get_mut(peer.index())
         else {
             self.dial(peer);
             return false;
         };
         if !outbound.write(header, Body::Copied(body)) {
             return false;
+        }
+        if self.looks_on_sending {
+            inbound.iter().for_each(|inbound| inbound.reader.fetch_next());
         }
         if self.is_batching {
             self.unwoken.push(peer);

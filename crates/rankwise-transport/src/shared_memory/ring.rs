@@ -335,6 +335,12 @@ impl Reader {
         cell(&self.segment, self.read.cells).stamp.load(Acquire) == self.read.cells.wrapping_add(1)
     }
 
+    /// Asks for the next cell.
+    #[inline]
+    pub(super) fn fetch_next(&self) {
+        self.segment.fetch_cell(cell(&self.segment, self.read.cells));
+    }
+
     /// Asks for the lines of the next body, in case the next look finds its frame.
     #[inline]
     pub(super) fn expect(&self) {

@@ -43,9 +43,8 @@ mod value;
 use std::sync::Arc;
 
 pub use rankwise_memory::Values;
-use rankwise_memory::{Element, ElementType};
-use rankwise_proto::collective::{Call, Label, Operation, Reducing, Shape};
 use rankwise_proto::frame::Envelope;
+use smallvec::SmallVec;
 
 pub use self::error::CollectiveError;
 #[cfg(feature = "cuda")]
@@ -54,8 +53,7 @@ pub use self::parts::Parts;
 pub use self::persistent::PersistentCollective;
 use self::request::Posted;
 pub use self::request::{Collective, InPlace, Moving};
-use crate::engine::{Content, Launch, Short};
-use crate::reduce::Reducer;
+use crate::engine::{Content, Launch, Order};
 use crate::request::Ticket;
 use crate::{Comm, Error};
 
@@ -110,101 +108,58 @@ impl Comm {
         self.engine().abort_collectives(self.roster(), key);
     }
 
-    /// Starts a collective, by the engine's short cut if it can. With an `objection` it fails at once on every rank.
+    /// Starts a collective by the engine's short cut, if it can take that.
     #[inline(always)]
-    fn launch(&self, order: Order, inputs: &mut [Content], objection: Option<Error>) -> Posted {
-        let (roster, Order { call, element_size, reducer }) = (self.roster(), &order);
-        let (context, tag) = roster.next_channel(self.key);
-        if self.key.is_none()
-            && objection.is_none()
-            && call.root < self.size()
-            && inputs.iter().all(Content::is_short_copy)
-            && !reducer.as_ref().is_some_and(Reducer::is_custom)
-        {
-            let envelope = Envelope { context, tag, element: call.signature().0 };
-            let (shape, element_size, reducer) =
-                (&order.shape(false), *element_size, reducer.as_ref());
-            let short = Short { roster, shape, envelope, call, element_size, reducer };
-            if let Some(token) = self.engine().start_brief(short, inputs) {
-                return Posted::new(Ticket::new(self, token), call.operation, None);
-            }
+    fn launch_short(&self, order: &Order, inputs: &[&[u8]]) -> Option<Posted> {
+        if self.key.is_some() {
+            return None;
         }
-        self.launch_run((context, tag), order, inputs, objection)
+        let token = self.engine().start_brief(self.roster(), order, inputs)?;
+        Some(Posted::new(Ticket::new(self, token), order.call.operation, None))
     }
 
+    /// Starts a collective that only reads what it is given. With an `objection` it fails at once on every rank.
+    #[inline]
+    fn launch_reading(&self, order: &Order, given: &[Content], objection: Option<Error>) -> Posted {
+        let short = match given {
+            _ if objection.is_some() => None,
+            [] => self.launch_short(order, &[]),
+            [only] => self.launch_short(order, &[only.bytes()]),
+            all => self.launch_short(
+                order,
+                &all.iter().map(Content::bytes).collect::<SmallVec<[_; 16]>>(),
+            ),
+        };
+        short.unwrap_or_else(|| {
+            let mut twins: SmallVec<[_; 8]> = given.iter().map(Content::twin).collect();
+            self.launch_run(order, &mut twins, objection)
+        })
+    }
+
+    /// Starts any collective. With an `objection` it fails at once on every rank.
     fn launch_run(
         &self,
-        (context, tag): (u64, u64),
-        mut order: Order,
+        order: &Order,
         inputs: &mut [Content],
         objection: Option<Error>,
     ) -> Posted {
+        let (mut order, roster) = (order.clone(), Arc::clone(self.roster()));
         let bad_root = self.peer(order.call.root).err().inspect(|_| order.call.root = 0);
         let objection = bad_root.or(objection).map(Box::new);
         let (operation, is_keyed) = (order.call.operation, self.key.is_some());
-        let schedule = self.roster().schedule(order.shape(is_keyed), &self.engine().directory);
-        let Order { call, element_size, reducer } = order;
-        let envelope = Envelope { context, tag, element: call.signature().0 };
-        let roster = Arc::clone(self.roster());
+        let (context, tag) = match self.key {
+            Some(key) => roster.keyed_channel(key),
+            None => self.engine().next_channel(&roster),
+        };
+        let schedule = roster.schedule(order.shape(is_keyed), &self.engine().directory);
+        let envelope = Envelope { context, tag, element: order.call.signature().0 };
         let bytes = inputs.iter().map(|input| input.bytes().len()).sum();
-        let launch =
-            Launch { roster, envelope, is_keyed, call, bytes, element_size, reducer, schedule };
+        let launch = Launch { roster, envelope, is_keyed, order, bytes, schedule };
         let token = self.engine().start_collective(
             launch,
             inputs,
             objection.as_ref().map(ToString::to_string),
         );
         Posted::new(Ticket::new(self, token), operation, objection)
-    }
-}
-
-/// What a caller asks for, with the types erased.
-#[derive(Clone)]
-struct Order {
-    call: Call,
-    element_size: usize,
-    reducer: Option<Reducer>,
-}
-
-impl Order {
-    /// What its schedule depends on.
-    #[inline]
-    fn shape(&self, is_keyed: bool) -> Shape {
-        let Self { call, element_size, reducer } = self;
-        let reducing = reducer.as_ref().map_or_else(Reducing::default, |reducer| Reducing {
-            bytes: call.length * element_size,
-            element_size: *element_size,
-            ordered: reducer.ordered,
-            rounds: reducer.rounds,
-        });
-        Shape { operation: call.operation, root: call.root, reducing, unanimous: is_keyed }
-    }
-
-    const fn label(element: ElementType) -> Label {
-        Label::new(element.name(), element.id())
-    }
-
-    #[inline]
-    fn untyped(operation: Operation, root: usize, element: Label) -> Self {
-        let call =
-            Call { operation, root, element, reduction: Label::NOTHING, length: 0, partition: 0 };
-        Self { call, element_size: 1, reducer: None }
-    }
-
-    #[inline]
-    fn moving<T: Element>(operation: Operation, root: usize) -> Self {
-        Self::untyped(operation, root, const { Self::label(T::TYPE) })
-    }
-
-    #[inline]
-    fn reducing<T: Element>(
-        operation: Operation,
-        root: usize,
-        length: usize,
-        reducer: Reducer,
-    ) -> Self {
-        let call =
-            Call { reduction: reducer.label, length, ..Self::moving::<T>(operation, root).call };
-        Self { call, element_size: size_of::<T>(), reducer: Some(reducer) }
     }
 }

@@ -28,7 +28,10 @@ impl Comm {
     #[inline]
     pub fn barrier(&self) -> Collective<()> {
         let order = Order::untyped(Operation::Barrier, 0, Label::NOTHING);
-        Collective::new(self.launch(order, &mut [Content::copy(&[])], None), 0, |_, _| Ok(()))
+        let posted = self.launch_short(&order, &[&[]]);
+        let posted =
+            posted.unwrap_or_else(|| self.launch_run(&order, &mut [Content::copy(&[])], None));
+        Collective::new(posted, 0, |_, _| Ok(()))
     }
 
     /// Gives every rank the root's payload. The others pass `None`, and need not know its length.
@@ -60,7 +63,7 @@ impl Comm {
             payload.filter(|_| self.rank() == root).map(content).into_iter().collect();
         let objection =
             (self.rank() == root && given.is_empty()).then(|| CollectiveError::NoData.into());
-        Moving::new(given, |inputs| self.launch(order, inputs, objection), one, given_view)
+        Moving::new(given, |given| self.launch_reading(&order, given, objection), one, given_view)
     }
 
     /// Gives the root every rank's payload, whatever their lengths. The others get `None`.
@@ -90,7 +93,7 @@ impl Comm {
         let finish = |delivery| (!matches!(delivery, Delivery::Nothing)).then(|| each(delivery));
         Moving::new(
             [content(payload)].into(),
-            |inputs| self.launch(order, inputs, None),
+            |given| self.launch_reading(&order, given, None),
             finish,
             given_view,
         )
@@ -119,7 +122,7 @@ impl Comm {
         let order = Order::moving::<P::Element>(Operation::AllGather, 0);
         Moving::new(
             [content(payload)].into(),
-            |inputs| self.launch(order, inputs, None),
+            |given| self.launch_reading(&order, given, None),
             each,
             given_view,
         )
@@ -156,7 +159,12 @@ impl Comm {
             Some(parts) => return self.launch_with_parts(order, contents(parts), one),
             None => is_root.then(|| CollectiveError::NoData.into()),
         };
-        Moving::new(Given::new(), |inputs| self.launch(order, inputs, objection), one, given_parts)
+        Moving::new(
+            Given::new(),
+            |given| self.launch_reading(&order, given, objection),
+            one,
+            given_parts,
+        )
     }
 
     /// Sends one payload to each rank, and gives what each has sent to this one, whatever their lengths.
@@ -194,7 +202,12 @@ impl Comm {
         let (given, size) = (parts.len(), self.size());
         let objection =
             (given != size).then(|| Error::from(CollectiveError::PartCount { given, size }));
-        Moving::new(parts, |inputs| self.launch(order, inputs, objection), finish, given_parts)
+        Moving::new(
+            parts,
+            |given| self.launch_reading(&order, given, objection),
+            finish,
+            given_parts,
+        )
     }
 }
 

@@ -414,13 +414,13 @@ impl Comm {
         let starter: Starter<V, ()> = Box::new(move |comm, values| {
             if !gets_result {
                 let copy = comm.snapshot(values.as_mut()?.elements_mut());
-                let request = comm.in_place(operation, root, copy, reducer.clone(), drop);
+                let request = comm.in_place::<_, Option<_>>(operation, root, copy, reducer.clone());
                 return Some(AnyRequest::new(request, |result| {
-                    (result.map_err(Error::from), None)
+                    (result.map(drop).map_err(Error::from), None)
                 }));
             }
             let request =
-                comm.in_place(operation, root, *values.take()?, reducer.clone(), |values| values);
+                comm.in_place::<_, Option<V>>(operation, root, *values.take()?, reducer.clone());
             Some(AnyRequest::new(request, |result| match result {
                 Ok(values) => (Ok(()), values.map(Box::new)),
                 Err(failed) => (Err(failed.error), failed.buffer.map(Box::new)),

@@ -44,7 +44,7 @@ impl Comm {
         values: V,
         reduction: impl Reduction<V::Element>,
     ) -> InPlace<V> {
-        self.in_place(Operation::AllReduce, 0, values, reduction.into_reducer(), everywhere)
+        self.in_place(Operation::AllReduce, 0, values, reduction.into_reducer())
     }
 
     /// Like [`all_reduce`](Self::all_reduce), but only the root gets the result. The others get `None`.
@@ -69,7 +69,7 @@ impl Comm {
         values: V,
         reduction: impl Reduction<V::Element>,
     ) -> InPlace<V, Option<V>> {
-        self.in_place(Operation::Reduce, root, values, reduction.into_reducer(), |values| values)
+        self.in_place(Operation::Reduce, root, values, reduction.into_reducer())
     }
 
     /// Gives each rank the reduction of the values of the ranks up to and including itself.
@@ -89,7 +89,7 @@ impl Comm {
     ///
     /// If it is dropped, it [still completes](crate::collective#cancel-safety) on the other ranks.
     pub fn scan<V: Values>(&self, values: V, reduction: impl Reduction<V::Element>) -> InPlace<V> {
-        self.in_place(Operation::Scan, 0, values, reduction.into_reducer(), everywhere)
+        self.in_place(Operation::Scan, 0, values, reduction.into_reducer())
     }
 
     /// Gives each rank the reduction of the values of the ranks before it. Rank 0 gets `None`.
@@ -114,9 +114,7 @@ impl Comm {
         values: V,
         reduction: impl Reduction<V::Element>,
     ) -> InPlace<V, Option<V>> {
-        self.in_place(Operation::ExclusiveScan, 0, values, reduction.into_reducer(), |values| {
-            values
-        })
+        self.in_place(Operation::ExclusiveScan, 0, values, reduction.into_reducer())
     }
 
     /// Takes a part for each rank, and gives this rank the reduction of every rank's part for it.
@@ -168,24 +166,21 @@ impl Comm {
         root: usize,
         mut values: V,
         reducer: Reducer,
-        finish: fn(Option<V>) -> R,
     ) -> InPlace<V, R> {
         let elements = values.elements_mut();
         let (length, bytes) = (elements.len(), size_of_val(elements));
         let order = Order::reducing::<V::Element>(operation, root, length, reducer);
         charge(bytes);
+        if let Some(posted) = self.launch_short(&order, &[bytemuck::cast_slice(elements)]) {
+            return InPlace::new(posted, values, false);
+        }
         let lent = (bytes >= SHORTEST_LOAN).then(|| values.lend()).flatten();
         let is_lent = lent.is_some();
         let input = match lent {
             Some(buffer) => Content::Buffer(buffer.into_bytes()),
             None => Content::copy(bytemuck::cast_slice(values.elements_mut())),
         };
-        let posted = self.launch(order, &mut [input], None);
-        InPlace::new(posted, values, is_lent, finish)
+        let posted = self.launch_run(&order, &mut [input], None);
+        InPlace::new(posted, values, is_lent)
     }
-}
-
-#[inline]
-fn everywhere<V>(values: Option<V>) -> V {
-    values.expect("every rank gets a result")
 }

@@ -1,5 +1,6 @@
 //! Collectives in progress.
 
+use std::marker::PhantomData;
 use std::task::{Context, Poll, ready};
 
 use rankwise_memory::Buffer;
@@ -19,29 +20,21 @@ pub(super) struct Posted {
     /// What was wrong with this rank's own arguments.
     objection: Option<Box<Error>>,
     is_cancelled: bool,
-    stage: Stage,
-}
-
-enum Stage {
-    Running,
-    Ended(Delivery),
-    Taken,
+    /// Whether its result is in the engine, where it stays until it is taken.
+    has_ended: bool,
 }
 
 impl Posted {
     #[inline]
     pub(super) fn new(ticket: Ticket, operation: Operation, objection: Option<Box<Error>>) -> Self {
-        Self { ticket, operation, objection, is_cancelled: false, stage: Stage::Running }
+        Self { ticket, operation, objection, is_cancelled: false, has_ended: false }
     }
 
     #[inline(always)]
     fn poll_ready(&mut self, context: &mut Context<'_>, effort: Effort) -> Poll<()> {
-        if let Stage::Running = self.stage {
-            let Outcome::Collective(delivery) = ready!(self.ticket.poll(context, effort)).outcome
-            else {
-                unreachable!("a collective ends as a collective");
-            };
-            self.stage = Stage::Ended(delivery);
+        if !self.has_ended {
+            ready!(self.ticket.poll_ending(context, effort));
+            self.has_ended = true;
         }
         Poll::Ready(())
     }
@@ -49,10 +42,20 @@ impl Posted {
     /// The result, or else the error and the buffer that the engine could hand back.
     #[inline(always)]
     fn take(&mut self) -> Result<Delivery, Box<Failed<Option<Buffer<u8>>>>> {
-        match std::mem::replace(&mut self.stage, Stage::Taken) {
-            Stage::Ended(Delivery::Failed(failed)) => Err(self.explain(*failed)),
-            Stage::Ended(delivery) => Ok(delivery),
-            _ => not_ready(),
+        if !self.has_ended {
+            not_ready();
+        }
+        match self.ticket.take_inline_delivery() {
+            Some((words, length)) => Ok(Delivery::One(Content::Inline(words, length))),
+            None => self.take_any(),
+        }
+    }
+
+    fn take_any(&mut self) -> Result<Delivery, Box<Failed<Option<Buffer<u8>>>>> {
+        match self.ticket.take().outcome {
+            Outcome::Collective(Delivery::Failed(failed)) => Err(self.explain(*failed)),
+            Outcome::Collective(delivery) => Ok(delivery),
+            _ => unreachable!("a collective ends as a collective"),
         }
     }
 
@@ -80,7 +83,7 @@ macro_rules! delegate {
         }
 
         fn is_active(&self) -> bool {
-            !matches!(self.posted.stage, Stage::Taken)
+            self.posted.ticket.is_active()
         }
 
         #[inline]
@@ -141,19 +144,15 @@ pub struct Moving<R, B> {
 }
 
 impl<R, B> Moving<R, B> {
-    /// `launch` starts the collective, with contents like those `given`.
+    /// `launch` starts the collective, with what is `given`.
     #[inline]
     pub(super) fn new(
         given: Given,
-        launch: impl FnOnce(&mut [Content]) -> Posted,
+        launch: impl FnOnce(&[Content]) -> Posted,
         finish: fn(Delivery) -> R,
         hand_back: fn(Given) -> B,
     ) -> Self {
-        let posted = match &given[..] {
-            [only] => launch(&mut [only.twin()]),
-            all => launch(&mut all.iter().map(Content::twin).collect::<SmallVec<[_; 8]>>()),
-        };
-        Self { posted, finish, given, hand_back }
+        Self { posted: launch(&given), finish, given, hand_back }
     }
 }
 
@@ -186,41 +185,56 @@ pub struct InPlace<V, R = V> {
     values: Option<V>,
     /// Whether the engine has the elements, and `values` is empty meanwhile.
     is_lent: bool,
-    /// Makes the result from the values, if this rank gets any.
-    finish: fn(Option<V>) -> R,
+    result: PhantomData<fn() -> R>,
+}
+
+/// What an [`InPlace`] gives: the values `V`, or an option of them where some ranks get no result.
+pub trait Reduced<V>: 'static {
+    /// Makes it from the values, if this rank gets any.
+    fn new(values: Option<V>) -> Self;
+}
+
+impl<V: Values> Reduced<V> for V {
+    #[inline(always)]
+    fn new(values: Option<V>) -> V {
+        values.expect("every rank gets a result")
+    }
+}
+
+impl<V: Values> Reduced<V> for Option<V> {
+    #[inline(always)]
+    fn new(values: Self) -> Self {
+        values
+    }
 }
 
 impl<V: Values, R> InPlace<V, R> {
-    #[inline]
-    pub(super) fn new(
-        posted: Posted,
-        values: V,
-        is_lent: bool,
-        finish: fn(Option<V>) -> R,
-    ) -> Self {
-        Self { posted, values: Some(values), is_lent, finish }
+    #[inline(always)]
+    pub(super) fn new(posted: Posted, values: V, is_lent: bool) -> Self {
+        Self { posted, values: Some(values), is_lent, result: PhantomData }
     }
 
-    #[inline]
     fn restore(&self, mut values: V, content: Content) -> V {
         if self.is_lent {
             values.restore(content.into_writable());
         } else {
-            bytemuck::cast_slice_mut(values.elements_mut()).copy_from_slice(content.bytes());
+            overwrite(&mut values, content.bytes());
         }
         values
     }
 }
 
-impl<V: Values, R: 'static> Request for InPlace<V, R> {
-    delegate!();
+#[inline(always)]
+fn overwrite(values: &mut impl Values, result: &[u8]) {
+    bytemuck::cast_slice_mut(values.elements_mut()).copy_from_slice(result);
+}
 
-    #[inline]
-    fn take_output(&mut self) -> Self::Output {
+impl<V: Values, R: Reduced<V>> InPlace<V, R> {
+    fn take_any_output(&mut self) -> Result<R, Failed<Option<V>>> {
         let (result, Some(values)) = (self.posted.take(), self.values.take()) else { not_ready() };
         match result {
-            Ok(Delivery::One(content)) => Ok((self.finish)(Some(self.restore(values, content)))),
-            Ok(_) => Ok((self.finish)(None)),
+            Ok(Delivery::One(content)) => Ok(R::new(Some(self.restore(values, content)))),
+            Ok(_) => Ok(R::new(None)),
             Err(failed) if self.is_lent => {
                 let Failed { error, buffer } = *failed;
                 Err(Failed::new(
@@ -233,4 +247,20 @@ impl<V: Values, R: 'static> Request for InPlace<V, R> {
     }
 }
 
-future!([V: Values, R: 'static] InPlace<V, R> => Result<R, Failed<Option<V>>>);
+impl<V: Values, R: Reduced<V>> Request for InPlace<V, R> {
+    delegate!();
+
+    #[inline(always)]
+    fn take_output(&mut self) -> Self::Output {
+        if let Some(values) = &mut self.values
+            && !self.is_lent
+            && let Some((words, length)) = self.posted.ticket.take_inline_delivery()
+        {
+            overwrite(values, &bytemuck::bytes_of(&words)[..length]);
+            return Ok(R::new(self.values.take()));
+        }
+        self.take_any_output()
+    }
+}
+
+future!([V: Values, R: Reduced<V>] InPlace<V, R> => Result<R, Failed<Option<V>>>);

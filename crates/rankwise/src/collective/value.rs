@@ -111,8 +111,8 @@ impl Comm {
         const LABEL: Label = Order::label(ENCODED);
         let order = Order::untyped(operation, root, LABEL);
         match bytes.transpose() {
-            Ok(bytes) => self.launch(order, bytes.map(content).as_mut_slice(), None),
-            Err(error) => self.launch(order, &mut [], Some(error)),
+            Ok(bytes) => self.launch_reading(&order, bytes.map(content).as_slice(), None),
+            Err(error) => self.launch_run(&order, &mut [], Some(error)),
         }
     }
 }

@@ -103,7 +103,7 @@ impl Comm {
     ///
     /// Dropping a receive loses nothing: a message that it had matched is offered again, at its place among those not
     /// yet received. To discard the message instead, [`abandon`](Recv::abandon) the receive.
-    #[inline]
+    #[inline(always)]
     pub fn recv<T: Element>(&self, source: impl Into<Source>, tag: u64) -> Recv<T> {
         Recv::post(self, source.into(), tag)
     }

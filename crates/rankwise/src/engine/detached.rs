@@ -51,7 +51,7 @@ impl Engine {
         group: &Arc<crate::comm::Group>,
         claimant: UnboundedSender<Fetch>,
     ) -> Token {
-        self.listen(Operation::Receive { pattern, element }, None, group, |slots, token| {
+        self.listen(Operation::Receive { pattern, element }, None, Some(group), |slots, token| {
             slots.fetchers.claimants.insert(token, claimant);
         })
     }

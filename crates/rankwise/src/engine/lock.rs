@@ -260,7 +260,11 @@ impl<T: Guarded> Drop for Guard<'_, T> {
             deferred();
         }
 
-        if self.has_deferred() { release_and_go_on(self.lock, self.flag) } else { release(self.flag) }
+        if self.has_deferred() {
+            release_and_go_on(self.lock, self.flag)
+        } else {
+            release(self.flag)
+        }
     }
 }
 
@@ -298,7 +302,8 @@ mod tests {
         const FAVOURS: u64 = 200;
         let (lock, is_over) = (Lock::new(Counts::default()), AtomicBool::new(false));
         let total: u64 = thread::scope(|scope| {
-            let regular = || (0..).take_while(|_| !is_over.load(Relaxed)).map(|_| count(&lock)).count();
+            let regular =
+                || (0..).take_while(|_| !is_over.load(Relaxed)).map(|_| count(&lock)).count();
             let regular = scope.spawn(regular);
             for _ in 0..FAVOURS {
                 while lock.favour.load(Relaxed) == NOBODY && !regular.is_finished() {

@@ -34,9 +34,9 @@ use rankwise_proto::context::Proposer;
 use rankwise_proto::endpoint::Endpoint;
 
 pub(crate) use self::backstop::Bell;
-pub(crate) use self::body::{Body, Parcel, Sink, Stored, is_compatible};
+pub(crate) use self::body::{Body, Parcel, Sink, Stored, Words, is_compatible};
 use self::collective::Collectives;
-pub(crate) use self::collective::{Breakdown, Content, Delivery, Launch, Roster, Short};
+pub(crate) use self::collective::{Breakdown, Content, Delivery, Launch, Order, Roster};
 pub(crate) use self::held::Held;
 use self::lock::{Guard, Guarded, Lock};
 pub use self::network::SHORTEST_LOAN;

@@ -105,6 +105,11 @@ impl Network {
     }
 
     #[inline]
+    pub(super) fn look_on_sending(&mut self, looks: bool) {
+        self.shared.iter_mut().for_each(|shared| shared.look_on_sending(looks));
+    }
+
+    #[inline]
     pub(super) fn expect_answer(&mut self, peer: PeerId) {
         self.shared.iter_mut().for_each(|shared| shared.expect_answer(peer));
     }
@@ -195,9 +200,13 @@ impl Wire<Parcel> for Network {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, body: &[u8]) -> bool {
-        self.transport(peer).send(peer, header, body)
+        match (self.routes[peer.index()], &mut self.shared) {
+            (Route::SharedMemory, Some(shared)) => shared.send(peer, header, body),
+            // A copy made in this branch keeps the header out of memory in the other.
+            _ => self.transport(peer).send(peer, &{ *header }, body),
+        }
     }
 
     #[inline]

@@ -5,6 +5,9 @@
 //! The best time depends on how far apart the cores are, which on a virtual machine changes by the
 //! minute, and on what the peer does in between. So it is learned: a little longer after each look
 //! that was just too early, and more slowly shorter after any other.
+//!
+//! Where two ranks send at the same time, the answer does not wait for the question, and the best
+//! time comes to nothing. Then the send itself asks for the answer's line.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -40,15 +43,17 @@ impl Patience {
         pause(self.nanoseconds / *PAUSE_NANOSECONDS);
     }
 
-    /// Notes how many looks in vain followed a [`hold_off`](Self::hold_off).
+    /// Notes how many looks in vain followed a [`hold_off`](Self::hold_off). Returns whether the first look is
+    /// now best made at once.
     #[inline]
-    pub(super) fn learn(&mut self, misses: u32) {
+    pub(super) fn learn(&mut self, misses: u32) -> bool {
         let (step, longest) = (STEP.as_nanos() as u32, LONGEST.as_nanos() as u32);
         self.nanoseconds = if (1..=NEAR_MISS).contains(&misses) {
             (self.nanoseconds + step).min(longest)
         } else {
             self.nanoseconds.saturating_sub(step / RATIO)
         };
+        self.nanoseconds == 0
     }
 }
 

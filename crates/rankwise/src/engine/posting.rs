@@ -22,7 +22,6 @@ pub(crate) struct Label {
 
 impl Engine {
     /// Sends a small message at once and with no request, if nothing stands in its way.
-    #[inline]
     pub(crate) fn try_send(&self, label: &Label, bytes: &[u8]) -> bool {
         if self.monitor.follows_requests() {
             return false;
@@ -82,25 +81,46 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn receive(
         &self,
+        Pattern { context, source, tag }: Pattern,
+        element: u64,
+        sink: Option<Box<dyn Sink>>,
+        group: &Arc<Group>,
+    ) -> Token {
+        match (sink, source, tag) {
+            (None, Some(source), Some(tag)) => self.receive_exactly(context, source, tag, element),
+            (sink, ..) => self.receive_any(Pattern { context, source, tag }, element, sink, group),
+        }
+    }
+
+    /// The commonest receive, compiled apart from the others.
+    #[inline(never)]
+    fn receive_exactly(&self, context: u64, source: PeerId, tag: u64, element: u64) -> Token {
+        let pattern = Pattern { context, source: Some(source), tag: Some(tag) };
+        self.listen(Operation::Receive { pattern, element }, None, None, |_, _| {})
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &self,
         pattern: Pattern,
         element: u64,
         sink: Option<Box<dyn Sink>>,
         group: &Arc<Group>,
     ) -> Token {
-        self.listen(Operation::Receive { pattern, element }, sink, group, |_, _| {})
+        self.listen(Operation::Receive { pattern, element }, sink, Some(group), |_, _| {})
     }
 
     pub(crate) fn probe(&self, pattern: Pattern, group: &Arc<Group>) -> Token {
-        self.listen(Operation::Probe { pattern }, None, group, |_, _| {})
+        self.listen(Operation::Probe { pattern }, None, Some(group), |_, _| {})
     }
 
-    /// `on_open` learns the token before anything can match.
+    /// A wildcard needs its `group`. `on_open` learns the token before anything can match.
     #[inline(always)]
     pub(super) fn listen(
         &self,
         operation: Operation,
         sink: Option<Box<dyn Sink>>,
-        group: &Arc<Group>,
+        group: Option<&Arc<Group>>,
         on_open: impl FnOnce(&mut Slots, Token),
     ) -> Token {
         let (Operation::Receive { pattern, .. } | Operation::Probe { pattern }) = operation else {
@@ -115,22 +135,27 @@ impl Engine {
         let token = state.slots.open(operation);
         on_open(&mut state.slots, token);
         let slot = state.slots.get(token);
-        (slot.sink, slot.watched) = (sink, watched);
+        // A vacant slot holds nothing, and this spares the code to drop that.
+        std::mem::forget(sink.map(|sink| slot.sink.replace(sink)));
+        std::mem::forget(watched.map(|watched| slot.watched.replace(watched)));
         if state.phase != Phase::Running {
             state.slots.failed(token, Failure::Closed);
             return token;
         }
+        let may_match = state.endpoint.unexpected_count() > 0;
         match operation {
             Operation::Probe { .. } => state.endpoint.probe(&mut state.slots, token, pattern),
             _ => state.endpoint.receive(&mut state.slots, token, pattern),
         }
-        if pattern.source.is_none() {
+        if let (None, Some(group)) = (pattern.source, group) {
             state.slots.get(token).senders = Some(Arc::clone(group));
             if let Some(failure) = state.desertion(group) {
                 state.endpoint.cancel(&mut state.slots, token, failure);
             }
         }
-        locked.settle();
+        if may_match {
+            locked.settle();
+        }
         token
     }
 

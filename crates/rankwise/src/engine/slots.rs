@@ -240,6 +240,13 @@ impl Slots {
         Finished { outcome, sink: slot.sink.take().map(Held::into_box) }
     }
 
+    /// Like [`vacate`](Self::vacate), for an outcome that owns nothing and a request with no buffer.
+    #[inline(always)]
+    pub(super) fn vacate_plain(&mut self, token: Token) {
+        // This spares the code to drop them.
+        std::mem::forget(self.vacate(token));
+    }
+
     #[inline]
     pub(super) fn remove(&mut self, token: Token) -> Slot {
         self.vacant.push(token);

@@ -9,7 +9,7 @@ use rankwise_proto::endpoint::{Arrival, Token};
 use super::body::{Body, Stored, Words};
 use super::pace::{Role, Stopwatch};
 use super::slots::{Finished, Operation, Outcome, Slot};
-use super::{Engine, Locked};
+use super::{Content, Delivery, Engine, Locked};
 
 /// How many empty turns pass between two looks at the clock.
 const TURNS_PER_LAP: u32 = 32;
@@ -104,8 +104,7 @@ impl Engine {
             return Found::Nothing;
         }
         state.pace.leave(token, &mut state.slots);
-        // It owns nothing, and this spares the code to drop it.
-        std::mem::forget(state.slots.vacate(token));
+        state.slots.vacate_plain(token);
         Found::Inline(arrival, words)
     }
 
@@ -115,31 +114,28 @@ impl Engine {
         self.lock().slots.vacate(token)
     }
 
-    /// Returns `Ok` if a request has ended, after driving the engine for a while if it is that request's turn.
-    #[inline]
-    pub(crate) fn wait(&self, token: Token, waker: &Waker) -> Result<Ending, Pause> {
-        self.wait_locked(token, waker, &mut None).map(|mut state| state.end(token))
-    }
-
-    /// Like [`wait`](Self::wait) and then [`take`](Self::take), under one locking instead of two.
+    /// Like [`take_if_inline`](Self::take_if_inline), for the result of a collective. It gives its length too.
     #[inline(always)]
-    pub(crate) fn wait_and_take(&self, token: Token, waker: &Waker) -> Result<Finished, Pause> {
-        self.wait_locked(token, waker, &mut None).map(|mut state| {
-            state.end(token);
-            state.slots.vacate(token)
-        })
+    pub(crate) fn take_inline_delivery(&self, token: Token) -> Option<(Words, usize)> {
+        let mut locked = self.lock();
+        let state = &mut *locked;
+        let Some(Outcome::Collective(Delivery::One(Content::Inline([a, b, c, d], length)))) =
+            state.slots.get(token).outcome
+        else {
+            return None;
+        };
+        state.pace.leave(token, &mut state.slots);
+        state.slots.vacate_plain(token);
+        Some(([a, b, c, d], length))
     }
 
-    /// Keeps the lock if the request has ended. A waker that it had left goes to `former`, to be dropped after that.
-    fn wait_locked(
-        &self,
-        token: Token,
-        waker: &Waker,
-        former: &mut Option<Waker>,
-    ) -> Result<Locked<'_>, Pause> {
+    /// Returns `Ok` if a request has ended, after driving the engine for a while if it is that request's turn.
+    pub(crate) fn wait(&self, token: Token, waker: &Waker) -> Result<Ending, Pause> {
+        // Declared first, so that it is dropped after the lock is released.
+        let _former;
         let mut state = self.lock();
         if state.slots.get(token).outcome.is_some() {
-            return Ok(state);
+            return Ok(state.end(token));
         }
         let inner = &mut *state;
         let holds_off =
@@ -150,7 +146,7 @@ impl Engine {
             Role::Bystander => return Err(state.stand_by(token, waker, Pause::Parked)),
         };
         // With its waker out of the slot, the request's own end wakes nobody.
-        *former = state.slots.get(token).waker.take();
+        _former = state.slots.get(token).waker.take();
         if holds_off {
             state.pace.patience.hold_off();
         }
@@ -165,7 +161,7 @@ impl Engine {
         waker: &Waker,
         slice: Duration,
         has_held_off: bool,
-    ) -> Result<Locked<'a>, Pause> {
+    ) -> Result<Ending, Pause> {
         let (mut stopwatch, mut empty_turns, mut limit) = (Stopwatch::default(), 0, slice);
         let unexpected = state.endpoint.unexpected_count();
         let mut ready;
@@ -176,9 +172,10 @@ impl Engine {
             if state.slots.get(token).outcome.is_some() {
                 state.pace.stop_spinning();
                 if has_held_off {
-                    state.pace.patience.learn(misses);
+                    let is_eager = state.pace.patience.learn(misses);
+                    state.network.look_on_sending(is_eager);
                 }
-                return Ok(state);
+                return Ok(state.end(token));
             }
             misses += u32::from(!is_busy);
             // A message that no receive takes is most likely for a task that is ready to run.

@@ -21,7 +21,7 @@ pub struct Recv<T> {
 }
 
 impl<T: Element> Recv<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(comm: &Comm, source: Source, tag: u64) -> Self {
         Self { reception: Reception::post(comm, source, tag, T::TYPE, None), element: PhantomData }
     }

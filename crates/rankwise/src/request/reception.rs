@@ -35,7 +35,7 @@ pub(super) struct Reception {
 }
 
 impl Reception {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
         comm: &Comm,
         source: Source,

@@ -6,7 +6,7 @@ use rankwise_proto::endpoint::Token;
 
 use super::{Driver, Effort};
 use crate::Comm;
-use crate::engine::{Ending, Finished, Found};
+use crate::engine::{Ending, Finished, Found, Words};
 
 /// Dropping it before it has given the result lets go of the request.
 pub(crate) struct Ticket {
@@ -23,19 +23,12 @@ impl Ticket {
     /// Waits for the request to end, and takes its result.
     #[inline(always)]
     pub(crate) fn poll(&mut self, context: &mut Context<'_>, effort: Effort) -> Poll<Finished> {
-        let (Effort::Drive, Some(token)) = (effort, self.token) else {
-            return self.poll_ending(context, effort).map(|_| self.take());
-        };
-        match self.comm.engine().wait_and_take(token, context.waker()) {
-            Ok(finished) => {
-                self.token = None;
-                Poll::Ready(finished)
-            }
-            Err(pause) => {
-                pause.schedule(context);
-                Poll::Pending
-            }
-        }
+        self.poll_ending(context, effort).map(|_| self.take())
+    }
+
+    #[inline]
+    pub(crate) fn is_active(&self) -> bool {
+        self.token.is_some()
     }
 
     /// Waits for the request to end, and leaves its result in the engine.
@@ -53,6 +46,14 @@ impl Ticket {
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Finished {
         self.comm.engine().take(self.token.take().unwrap_or_else(|| super::not_ready()))
+    }
+
+    /// Takes the result of a collective, if it has one that is held inline, with its length.
+    #[inline(always)]
+    pub(crate) fn take_inline_delivery(&mut self) -> Option<(Words, usize)> {
+        let result = self.comm.engine().take_inline_delivery(self.token?)?;
+        self.token = None;
+        Some(result)
     }
 
     /// Takes the result of a receive, if it has one and that is as it should be.

@@ -8,7 +8,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use rankwise_proto::collective::{Call, Register, Schedule, Shape, Step};
+use rankwise_proto::collective::{Register, Schedule, Step};
 use rankwise_proto::endpoint::{Endpoint, Token};
 use rankwise_proto::frame::{Envelope, Header};
 use rankwise_proto::{Pattern, PeerId};
@@ -16,7 +16,8 @@ use rankwise_proto::{Pattern, PeerId};
 use super::content::Content;
 use super::port::Port;
 use super::run::{Cell, Receiving, Run, Scratch};
-use super::{Collectives, Launch, Roster, channel, watching};
+use super::{Collectives, Delivery, Launch, Order, Roster, channel, watching};
+use crate::engine::body::{Body, Stored};
 use crate::engine::network::SHORTEST_LOAN;
 use crate::engine::slots::{Operation, Outcome, Slots};
 use crate::engine::state::{Phase, State};
@@ -51,7 +52,8 @@ pub(in crate::engine) struct Brief {
 
 struct Plan {
     roster: Arc<Roster>,
-    shape: Shape,
+    order: Order,
+    signature: u64,
     schedule: Arc<Schedule>,
 }
 
@@ -59,10 +61,7 @@ struct Flight {
     request: Token,
     next: usize,
     envelope: Envelope,
-    call: Call,
     bytes: usize,
-    element_size: usize,
-    reducer: Option<Reducer>,
 }
 
 /// Why a flight stops before its end.
@@ -74,7 +73,7 @@ enum Halt {
 
 impl Brief {
     /// Takes a frame if it is one of those awaited, and returns whether it did.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn intercept(
         &mut self,
         (endpoint, slots): (&mut Endpoint<Slots>, &mut Slots),
@@ -94,7 +93,8 @@ impl Brief {
         match body.filter(|body| header.envelope == flight.envelope && takes(cell, body.len())) {
             Some(body) if endpoint.absorb(peer, header, body.len()) => {
                 slots.watch.count_received(body.len());
-                (cell.content, cell.receiving) = (Content::copy(body), None);
+                cell.content.assign(body);
+                cell.receiving = None;
                 self.awaited.swap_remove(place);
                 true
             }
@@ -107,7 +107,8 @@ impl Brief {
 
     /// Its request, what it is, and the peers that it waits for.
     pub(super) fn describe(&self) -> Option<(Token, observe::Operation, Vec<usize>)> {
-        let Flight { request, envelope, call, bytes, .. } = self.flight.as_ref()?;
+        let Flight { request, envelope, bytes, .. } = self.flight.as_ref()?;
+        let call = &self.plans[self.latest].order.call;
         let waits_for = self.awaited.iter().map(|(peer, _)| peer.index()).collect();
         Some((*request, watching::describe(call, *envelope, false, *bytes), waits_for))
     }
@@ -123,10 +124,14 @@ impl Brief {
 
     /// Makes the plan for a collective the latest, and returns whether it is at hand.
     #[inline]
-    fn find_plan(&mut self, roster: &Arc<Roster>, shape: &Shape) -> bool {
-        let suits = |plan: &Plan| Arc::ptr_eq(&plan.roster, roster) && plan.shape == *shape;
-        self.plans.get(self.latest).is_some_and(suits)
-            || self.plans.iter().position(suits).map(|place| self.latest = place).is_some()
+    fn find_plan(&mut self, roster: &Arc<Roster>, order: &Order) -> bool {
+        // Plans mostly come round in the order in which they were made.
+        let suits = |&place: &usize| {
+            let plan = &self.plans[place];
+            Arc::ptr_eq(&plan.roster, roster) && plan.order.call == order.call
+        };
+        let place = (self.latest..self.plans.len()).chain(0..self.latest).find(suits);
+        place.map(|place| self.latest = place).is_some()
     }
 
     /// Keeps a plan as the latest. The one that it may replace was not used last.
@@ -149,7 +154,7 @@ impl Brief {
         else {
             return Err(Halt::Unusual);
         };
-        let Plan { roster, schedule, .. } = &plans[*latest];
+        let Plan { roster, order, schedule, .. } = &plans[*latest];
         while let Some(step) = schedule.steps.get(flight.next) {
             match *step {
                 Step::Send { to, register } | Step::Give { to, register } => {
@@ -158,7 +163,7 @@ impl Brief {
                         return Err(Halt::Unusual);
                     }
                     if let Step::Give { .. } = step {
-                        *content = Content::Empty;
+                        content.clear();
                     }
                 }
                 Step::Receive { from, register } | Step::Overwrite { from, register } => {
@@ -187,7 +192,7 @@ impl Brief {
                             return Err(Halt::Unusual);
                         }
                     }
-                    if let (Some(reducer), 1..) = (&flight.reducer, length)
+                    if let (Some(reducer), 1..) = (&order.reducer, length)
                         && !scratch.try_to_combine(combine, reducer, length)
                     {
                         return Err(Halt::Unusual);
@@ -205,13 +210,18 @@ impl Brief {
                 Step::Move { from, into } => {
                     scratch.cells[into].content = mem::take(arrived(scratch, from)?);
                 }
-                Step::Clear(register) => *arrived(scratch, register)? = Content::Empty,
+                Step::Clear(register) => arrived(scratch, register)?.clear(),
                 _ => return Err(Halt::Unusual),
             }
             flight.next += 1;
         }
         if awaited.is_empty() { Ok(()) } else { Err(Halt::Waiting) }
     }
+}
+
+#[inline(never)]
+fn finish(slots: &mut Slots, request: Token, delivery: Delivery) {
+    slots.finish(request, Outcome::Collective(delivery));
 }
 
 /// A register that is not waiting for a message.
@@ -247,46 +257,43 @@ fn take_early(
     let body = port.endpoint.take_whole(pattern).ok_or(Halt::Unusual)?;
     port.slots.watch.count_received(arrival.length);
     // The registers hold nothing of a pool's, so that they can be emptied under the lock.
-    cell.content = match Content::received(body, arrival.length) {
-        own @ (Content::Inline(..) | Content::Heap(_)) => own,
+    match body {
+        Body::Stored(Stored::Heap(bytes)) => cell.content = Content::Heap(bytes),
+        Body::Stored(stored) => cell.content.assign(stored.bytes(arrival.length)),
         pooled => {
-            let copy = Content::copy(pooled.bytes());
-            port.discard(pooled);
-            copy
+            cell.content.assign(pooled.bytes(arrival.length));
+            port.slots.afterwards.discard(pooled);
         }
-    };
+    }
     Ok(())
 }
 
-/// A collective whose inputs are all short copies, and whose reduction, if it has one, is built in.
-pub(crate) struct Short<'a> {
-    pub(crate) roster: &'a Arc<Roster>,
-    pub(crate) shape: &'a Shape,
-    pub(crate) envelope: Envelope,
-    pub(crate) call: &'a Call,
-    pub(crate) element_size: usize,
-    pub(crate) reducer: Option<&'a Reducer>,
-}
-
 impl Engine {
-    /// Starts a collective by the short cut, unless that is taken or closed.
-    pub(crate) fn start_brief(&self, short: Short<'_>, inputs: &mut [Content]) -> Option<Token> {
-        let Short { roster, shape, envelope, call, element_size, reducer } = short;
-        if self.monitor.follows_collectives() {
+    /// Starts a collective in call order by the short cut, unless that is taken, closed, or not for the likes of it.
+    pub(crate) fn start_brief(
+        &self,
+        roster: &Arc<Roster>,
+        order: &Order,
+        inputs: &[&[u8]],
+    ) -> Option<Token> {
+        if inputs.iter().any(|input| input.len() >= SHORTEST_LOAN)
+            || order.reducer.as_ref().is_some_and(Reducer::is_custom)
+            || self.monitor.follows_collectives()
+        {
             return None;
         }
         let mut locked = self.lock();
         let brief = &mut locked.collectives.brief;
-        if !brief.is_idle() || !brief.find_plan(roster, shape) && !locked.plan_brief(roster, shape)
+        if !brief.is_idle() || !brief.find_plan(roster, order) && !locked.plan_brief(roster, order)
         {
             return None;
         }
         let state = &mut *locked;
-        if state.phase != Phase::Running || !state.is_sound(roster, envelope) {
+        if state.phase != Phase::Running || !state.is_sound(roster, roster.next_channel()) {
             return None;
         }
         let Brief { flight, scratch, plans, latest, .. } = &mut state.collectives.brief;
-        let schedule = &plans[*latest].schedule;
+        let Plan { signature, schedule, .. } = &plans[*latest];
         if schedule.has_sequel() || schedule.registers > MOST_REGISTERS {
             return None;
         }
@@ -296,11 +303,12 @@ impl Engine {
         let mut bytes = 0;
         for (cell, input) in scratch.cells[schedule.inputs.clone()].iter_mut().zip(inputs) {
             bytes += input.len();
-            mem::swap(&mut cell.content, input);
+            cell.content.assign(input);
         }
+        let (context, tag) = roster.draw_channel();
+        let envelope = Envelope { context, tag, element: *signature };
         let request = state.slots.open(Operation::Collective { run: u32::MAX });
-        let (call, reducer) = (*call, reducer.cloned());
-        *flight = Some(Flight { request, next: 0, envelope, call, bytes, element_size, reducer });
+        *flight = Some(Flight { request, next: 0, envelope, bytes });
         roster.add_user(false);
         state.attend_to_brief();
         state.run_errands();
@@ -310,15 +318,19 @@ impl Engine {
 }
 
 impl Locked<'_> {
-    /// Fetches a plan, and returns whether the short cut is still free after that.
+    /// Makes a plan if the call has a proper root, and returns whether the short cut can be taken after that.
     #[cold]
-    fn plan_brief(&mut self, roster: &Arc<Roster>, shape: &Shape) -> bool {
+    fn plan_brief(&mut self, roster: &Arc<Roster>, order: &Order) -> bool {
+        if order.call.root >= roster.size() {
+            return false;
+        }
         let directory = &self.engine.directory;
-        let schedule = self.unlocked(|| roster.schedule(*shape, directory));
+        let schedule = self.unlocked(|| roster.schedule(order.shape(false), directory));
         self.collectives.enlist(roster);
         let brief = &mut self.collectives.brief;
         if brief.is_idle() {
-            brief.keep_plan(Plan { roster: Arc::clone(roster), shape: *shape, schedule });
+            let (roster, signature) = (Arc::clone(roster), order.call.signature().0);
+            brief.keep_plan(Plan { roster, order: order.clone(), signature, schedule });
         }
         brief.is_idle()
     }
@@ -348,10 +360,17 @@ impl State {
         else {
             return;
         };
-        self.slots.finish(*request, Outcome::Collective(scratch.deliver(schedule.outputs.clone())));
+        // The commonest case is written out, so that its outcome is made in the slot and not copied there.
+        match scratch.cells[schedule.outputs.clone()] {
+            [Cell { content: Content::Inline([a, b, c, d], length), .. }] => {
+                let content = Content::Inline([a, b, c, d], length);
+                self.slots.finish(*request, Outcome::Collective(Delivery::One(content)));
+            }
+            _ => finish(&mut self.slots, *request, scratch.deliver(schedule.outputs.clone())),
+        }
         *flight = None;
         for cell in &mut scratch.cells[..schedule.registers] {
-            cell.content = Content::Empty;
+            cell.content.clear();
         }
         if roster.remove_user() {
             let context = roster.context();
@@ -363,15 +382,10 @@ impl State {
     pub(in crate::engine) fn promote(&mut self) {
         let brief = &mut self.collectives.brief;
         (brief.is_due, brief.is_spoiled) = (false, false);
-        let Some(Flight { request, next, envelope, call, bytes, element_size, reducer }) =
-            brief.flight.take()
-        else {
-            return;
-        };
-        let Plan { roster, schedule, .. } = &brief.plans[brief.latest];
-        let (roster, schedule, is_keyed) = (Arc::clone(roster), Arc::clone(schedule), false);
-        let launch =
-            Launch { roster, envelope, is_keyed, call, bytes, element_size, reducer, schedule };
+        let Some(Flight { request, next, envelope, bytes }) = brief.flight.take() else { return };
+        let Plan { roster, order, schedule, .. } = &brief.plans[brief.latest];
+        let (roster, order, schedule) = (Arc::clone(roster), order.clone(), Arc::clone(schedule));
+        let launch = Launch { roster, envelope, is_keyed: false, order, bytes, schedule };
         let spare = self.collectives.scratch.pop().unwrap_or_default();
         let (scratch, mut awaited) =
             (mem::replace(&mut brief.scratch, spare), mem::take(&mut brief.awaited));

@@ -8,7 +8,6 @@ use rankwise_memory::{Block, Buffer, Element, View};
 use rankwise_proto::frame::words_of;
 
 use crate::engine::body::{Body, INLINE, Stored};
-use crate::engine::network::SHORTEST_LOAN;
 
 /// A run of bytes, in whichever form it came.
 #[derive(Debug, Default)]
@@ -34,6 +33,39 @@ impl Content {
         Self::Inline(words_of(bytes), bytes.len())
     }
 
+    /// Becomes a copy of `bytes`. A short one is written where it stays, since moving what has just been written stalls
+    /// the processor.
+    #[inline(always)]
+    pub(super) fn assign(&mut self, bytes: &[u8]) {
+        if bytes.len() <= INLINE && self.owns_nothing() {
+            mem::forget(mem::replace(self, Self::Inline(words_of(bytes), bytes.len())));
+        } else {
+            self.assign_any(bytes);
+        }
+    }
+
+    fn assign_any(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Heap(own) if own.len() == bytes.len() => own.copy_from_slice(bytes),
+            _ => *self = Self::copy(bytes),
+        }
+    }
+
+    /// Becomes empty, with no call if there is nothing to drop.
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        if self.owns_nothing() {
+            mem::forget(mem::take(self));
+        } else {
+            *self = Self::Empty;
+        }
+    }
+
+    #[inline(always)]
+    fn owns_nothing(&self) -> bool {
+        matches!(self, Self::Empty | Self::Inline(..))
+    }
+
     /// The same bytes, which are copied unless they are in a view.
     #[inline]
     pub(crate) fn twin(&self) -> Self {
@@ -56,19 +88,21 @@ impl Content {
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
+        // The commonest form is told apart first, which spares it a jump through a table.
+        if let Self::Inline(words, length) = self {
+            return &bytemuck::bytes_of(words)[..*length];
+        }
+        self.bytes_outside()
+    }
+
+    #[inline(never)]
+    fn bytes_outside(&self) -> &[u8] {
         match self {
-            Self::Empty | Self::Elsewhere(_) => &[],
-            Self::Inline(words, length) => &bytemuck::bytes_of(words)[..*length],
+            Self::Empty | Self::Elsewhere(_) | Self::Inline(..) => &[],
             Self::Heap(bytes) => bytes,
             Self::Buffer(buffer) => buffer,
             Self::View(view) => view,
         }
-    }
-
-    /// Whether it is too short to be lent, and in no pool's memory.
-    #[inline]
-    pub(crate) fn is_short_copy(&self) -> bool {
-        matches!(self, Self::Inline(..) | Self::Heap(_)) && self.len() < SHORTEST_LOAN
     }
 
     /// The bytes, unless they are read-only.

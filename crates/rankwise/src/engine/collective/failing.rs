@@ -34,7 +34,7 @@ impl Engine {
     pub(crate) fn abort_collectives(&self, roster: &Roster, key: u64) {
         let mut state = self.lock();
         if state.phase == Phase::Running {
-            state.proclaim(roster, roster.next_channel(Some(key)), aborted_by(roster));
+            state.proclaim(roster, roster.keyed_channel(key), aborted_by(roster));
             state.settle();
         }
     }
@@ -59,7 +59,7 @@ impl Engine {
     ) -> Option<Fault> {
         let state = self.lock();
         let graveyard = &state.collectives.graveyard;
-        let abort = || graveyard.cause(roster.next_channel(Some(key?)));
+        let abort = || graveyard.cause(roster.keyed_channel(key?));
         graveyard.cause(channel).or_else(abort).cloned().or_else(|| state.casualty(roster))
     }
 }
@@ -79,9 +79,9 @@ impl State {
 
     /// Whether nothing is known that would fail a new collective.
     #[inline]
-    pub(super) fn is_sound(&self, roster: &Roster, envelope: Envelope) -> bool {
+    pub(super) fn is_sound(&self, roster: &Roster, channel: Channel) -> bool {
         let graveyard = &self.collectives.graveyard;
-        (graveyard.is_empty() || graveyard.cause(channel(envelope)).is_none())
+        (graveyard.is_empty() || graveyard.cause(channel).is_none())
             && (self.collectives.casualties.is_empty() || self.casualty(roster).is_none())
     }
 

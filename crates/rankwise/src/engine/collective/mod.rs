@@ -10,6 +10,7 @@ mod content;
 mod couriers;
 mod failing;
 mod graveyard;
+mod order;
 mod port;
 mod roster;
 mod run;
@@ -23,17 +24,17 @@ use std::sync::Arc;
 
 use rankwise_memory::{Buffer, SharedPool};
 use rankwise_proto::PeerId;
-use rankwise_proto::collective::{Call, Fault, FaultKind, Schedule};
+use rankwise_proto::collective::{Fault, FaultKind, Schedule};
 use rankwise_proto::endpoint::Token;
 use rankwise_proto::frame::Envelope;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub(super) use self::brief::Brief;
-pub(crate) use self::brief::Short;
 pub(crate) use self::content::Content;
 use self::couriers::Couriers;
 pub(super) use self::graveyard::Graveyard;
+pub(crate) use self::order::Order;
 pub(super) use self::port::Errand;
 use self::port::Port;
 pub(crate) use self::roster::Roster;
@@ -55,11 +56,9 @@ pub(crate) struct Launch {
     pub(crate) envelope: Envelope,
     /// Whether other collectives may have the same envelope, and it has to wait for those before it.
     pub(crate) is_keyed: bool,
-    pub(crate) call: Call,
+    pub(crate) order: Order,
     /// How much this rank puts in.
     pub(crate) bytes: usize,
-    pub(crate) element_size: usize,
-    pub(crate) reducer: Option<Reducer>,
     pub(crate) schedule: Arc<Schedule>,
 }
 
@@ -161,6 +160,12 @@ impl Collectives {
 }
 
 impl Engine {
+    /// Draws the context and tag of a communicator's next collective in call order.
+    pub(crate) fn next_channel(&self, roster: &Roster) -> Channel {
+        let _locked = self.lock();
+        roster.draw_channel()
+    }
+
     /// Starts a collective, and returns the slot of its request. With a `refusal` it fails at once,
     /// here and on the other ranks.
     #[inline]
@@ -170,7 +175,7 @@ impl Engine {
         inputs: &mut [Content],
         refusal: Option<String>,
     ) -> Token {
-        let Launch { call, envelope, is_keyed, bytes, .. } = &launch;
+        let Launch { order: Order { call, .. }, envelope, is_keyed, bytes, .. } = &launch;
         let watched =
             self.monitor.collective(|| watching::describe(call, *envelope, *is_keyed, *bytes));
         let mut locked = self.lock();
@@ -207,7 +212,7 @@ impl State {
         }
         let is_plain = self.phase == Phase::Running
             && refusal.is_none()
-            && self.is_sound(&self.collectives.runs[id as usize].roster, envelope);
+            && self.is_sound(&self.collectives.runs[id as usize].roster, channel(envelope));
         if (is_plain || self.admit(id, refusal)) && is_due {
             self.advance_run(id);
         }

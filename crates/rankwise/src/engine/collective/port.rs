@@ -46,7 +46,7 @@ pub(in crate::engine) struct Port<'a> {
 
 impl Port<'_> {
     /// Copies a message to its link, if nothing stands in its way.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn try_send(
         &mut self,
         peer: PeerId,

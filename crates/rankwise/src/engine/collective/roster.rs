@@ -20,9 +20,9 @@ pub(crate) struct Roster {
     rank: usize,
     /// The communicator's own. Collectives in call order use the next, and keyed ones the one after.
     context: u64,
-    /// The tag of the next collective that has no key.
+    /// The tag of the next collective that has no key. It changes only under the engine's lock.
     sequence: AtomicU64,
-    /// How many of those tags the engine has seen. It changes only under the engine's lock.
+    /// How many of those tags the engine has started. Likewise.
     started: AtomicU64,
     /// Whether the engine has listed it. Likewise.
     is_listed: AtomicBool,
@@ -85,13 +85,23 @@ impl Roster {
         users == 0
     }
 
-    /// The context and tag of the next collective.
+    /// The context and tag of the next collective in call order.
     #[inline]
-    pub(crate) fn next_channel(&self, key: Option<u64>) -> (u64, u64) {
-        match key {
-            None => (self.context + 1, self.sequence.fetch_add(1, Relaxed)),
-            Some(key) => (self.context + 2, key),
-        }
+    pub(super) fn next_channel(&self) -> (u64, u64) {
+        (self.context + 1, self.sequence.load(Relaxed))
+    }
+
+    /// Like [`next_channel`](Self::next_channel), and moves on to the one after.
+    #[inline]
+    pub(super) fn draw_channel(&self) -> (u64, u64) {
+        let (context, tag) = self.next_channel();
+        self.sequence.store(tag + 1, Relaxed);
+        (context, tag)
+    }
+
+    /// The context and tag of the collectives with a key.
+    pub(crate) fn keyed_channel(&self, key: u64) -> (u64, u64) {
+        (self.context + 2, key)
     }
 
     /// This rank's schedule.

@@ -14,7 +14,7 @@ use super::content::{Content, Home};
 use super::couriers::Couriers;
 use super::port::Port;
 use super::task::Task;
-use super::{Delivery, Launch};
+use super::{Delivery, Launch, Order};
 use crate::engine::body::{Body, Sink, Stored};
 use crate::engine::held::Held;
 use crate::engine::network::SHORTEST_LOAN;
@@ -113,8 +113,8 @@ impl Run {
         inputs: &mut [Content],
         mut scratch: Scratch,
     ) -> Self {
-        let Launch { roster, envelope, is_keyed, call, bytes, element_size, reducer, schedule } =
-            launch;
+        let Launch { roster, envelope, is_keyed, order, bytes, schedule } = launch;
+        let Order { call, element_size, reducer } = order;
         scratch.cells.resize_with(schedule.registers + 1, Cell::default);
         let mut caller_buffer = 0..0;
         for (cell, input) in scratch.cells[schedule.inputs.clone()].iter_mut().zip(inputs) {
