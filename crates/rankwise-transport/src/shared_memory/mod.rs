@@ -75,7 +75,6 @@ pub struct SharedMemory {
     /// The peer whose blocks are worth hosting, since the last loan went to it.
     favoured: Option<PeerId>,
     hosting_pause: u32,
-    claims_on_arrival: bool,
     looks_on_sending: bool,
     is_batching: bool,
     /// The peers that were sent frames in this batch.
@@ -120,7 +119,6 @@ impl SharedMemory {
             next_watch: Instant::now(),
             favoured: None,
             hosting_pause: 0,
-            claims_on_arrival: true,
             looks_on_sending: false,
             is_batching: false,
             unwoken: Vec::new(),
@@ -166,12 +164,6 @@ impl SharedMemory {
         }
     }
 
-    /// Says whether a poll is to [expect an answer](Self::expect_answer) to each frame that it reads, as it does at first.
-    #[inline]
-    pub fn claim_on_arrival(&mut self, claims: bool) {
-        self.claims_on_arrival = claims;
-    }
-
     /// Says whether a frame for a peer is likely to cross with one from it, whose line a send then asks for.
     #[inline]
     pub fn look_on_sending(&mut self, looks: bool) {
@@ -195,16 +187,13 @@ impl SharedMemory {
     /// Reads from one peer, and returns whether that or anything else about its link was news.
     #[inline]
     fn poll_link(&mut self, peer: PeerId, inbox: &mut dyn Inbox) -> bool {
-        let claims = self.claims_on_arrival;
         let Some(Link { inbound, outbound, .. }) = self.link(peer) else { return false };
 
         inbound.iter().for_each(|inbound| inbound.reader.expect());
         let reading =
             inbound.as_mut().filter(|inbound| inbound.reader.has_frame()).map(|inbound| {
                 let is_answer = outbound.as_mut().is_some_and(|outbound| {
-                    if claims {
-                        outbound.writer.expect_answer();
-                    }
+                    outbound.writer.expect_answer();
                     outbound.writer.note_arrival()
                 });
                 // In an exchange the peer has claimed its next cell by now, and a look would take that from it.

@@ -100,11 +100,6 @@ impl Network {
     }
 
     #[inline]
-    pub(super) fn claim_on_arrival(&mut self, claims: bool) {
-        self.shared.iter_mut().for_each(|shared| shared.claim_on_arrival(claims));
-    }
-
-    #[inline]
     pub(super) fn look_on_sending(&mut self, looks: bool) {
         self.shared.iter_mut().for_each(|shared| shared.look_on_sending(looks));
     }

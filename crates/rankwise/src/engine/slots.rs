@@ -143,6 +143,14 @@ impl Afterwards {
         self.wakers.is_empty() && self.chores.is_empty()
     }
 
+    /// Drops the wakers that `claim` accepts.
+    #[inline]
+    pub(super) fn leave_out(&mut self, claim: &mut dyn FnMut(&Waker) -> bool) {
+        if !self.wakers.is_empty() {
+            self.wakers.retain(|waker| !claim(waker));
+        }
+    }
+
     pub(super) fn discard(&mut self, value: impl Send + 'static) {
         self.add(move || drop(value));
     }

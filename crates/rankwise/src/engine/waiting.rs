@@ -15,8 +15,8 @@ use super::{Content, Delivery, Engine, Locked};
 const TURNS_PER_LAP: u32 = 32;
 /// The longest that one poll goes on while frames are flowing.
 const BUSY_SLICE: Duration = Duration::from_micros(100);
-/// What an empty turn counts for where ranks outnumber cores. Its real time is mostly other ranks'.
-const CROWDED_TURN: Duration = Duration::from_micros(1);
+/// What the two turns of a lap count for where ranks outnumber cores. Their real time is mostly other ranks'.
+const CROWDED_LAP: Duration = Duration::from_micros(2);
 
 /// Why a request has stopped driving without having ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,7 +130,18 @@ impl Engine {
     }
 
     /// Returns `Ok` if a request has ended, after driving the engine for a while if it is that request's turn.
+    #[inline]
     pub(crate) fn wait(&self, token: Token, waker: &Waker) -> Result<Ending, Pause> {
+        self.wait_claiming(token, waker, &mut |_| false)
+    }
+
+    /// Like [`wait`](Self::wait), with a `claim` as for [`drive`](Self::drive).
+    pub(crate) fn wait_claiming(
+        &self,
+        token: Token,
+        waker: &Waker,
+        claim: &mut dyn FnMut(&Waker) -> bool,
+    ) -> Result<Ending, Pause> {
         // Declared first, so that it is dropped after the lock is released.
         let _former;
         let mut state = self.lock();
@@ -150,18 +161,21 @@ impl Engine {
         if holds_off {
             state.pace.patience.hold_off();
         }
-        self.spin(state, token, waker, slice, holds_off)
+        self.spin(state, token, slice, holds_off).map_err(|(mut state, pause)| {
+            state.slots.afterwards.leave_out(claim);
+            state.stand_by(token, waker, pause)
+        })
     }
 
-    #[inline]
+    /// Keeps the lock if the request has not ended.
+    #[inline(always)]
     fn spin<'a>(
         &'a self,
         mut state: Locked<'a>,
         token: Token,
-        waker: &Waker,
         slice: Duration,
         has_held_off: bool,
-    ) -> Result<Ending, Pause> {
+    ) -> Result<Ending, (Locked<'a>, Pause)> {
         let (mut stopwatch, mut empty_turns, mut limit) = (Stopwatch::default(), 0, slice);
         let unexpected = state.endpoint.unexpected_count();
         let mut ready;
@@ -189,11 +203,11 @@ impl Engine {
             if is_busy {
                 limit = BUSY_SLICE;
             }
-            empty_turns += if is_busy { TURNS_PER_LAP / 2 } else { 1 };
-            if self.is_crowded() || empty_turns >= TURNS_PER_LAP {
+            empty_turns += if is_busy || self.is_crowded() { TURNS_PER_LAP / 2 } else { 1 };
+            if empty_turns >= TURNS_PER_LAP {
                 empty_turns = 0;
                 let (total, lap) = stopwatch.lap();
-                let lap = if self.is_crowded() { CROWDED_TURN } else { lap };
+                let lap = if self.is_crowded() { CROWDED_LAP } else { lap };
                 if !is_busy && state.pace.note_quiet(lap) && state.try_to_sleep() {
                     break Pause::Parked;
                 }
@@ -214,24 +228,17 @@ impl Engine {
         if pause != Pause::Parked {
             state.pace.take_baton(token, slice, ready);
         }
-        Err(state.stand_by(token, waker, pause))
+        Err((state, pause))
     }
 
-    /// Drives the engine once. Of the wakers that this is to wake, it leaves out those that `claim` takes.
+    /// Drives the engine once. Of the wakers that this is to wake, it drops those that `claim` accepts.
     ///
-    /// `claim` runs under the lock, and must not drop them.
-    #[inline]
-    pub(crate) fn drive(&self, claim: impl FnMut(Waker) -> Option<Waker>) {
+    /// Both happen under the lock, so the caller has to own another copy of any waker that it claims.
+    pub(crate) fn drive(&self, claim: &mut dyn FnMut(&Waker) -> bool) {
         let mut state = self.lock();
         state.stay_awake();
-        // A set takes too long over a message for a line that is claimed now to be still here for the answer.
-        state.network.claim_on_arrival(false);
         state.turn();
-        state.network.claim_on_arrival(true);
-        let wakers = &mut state.slots.afterwards.wakers;
-        if !wakers.is_empty() {
-            *wakers = wakers.drain(..).filter_map(claim).collect();
-        }
+        state.slots.afterwards.leave_out(claim);
     }
 
     /// Makes a slot that never ends, in whose name a task can [`wait`](Self::wait) for whatever else does.

@@ -1,6 +1,6 @@
 //! Many requests, and whichever of them end first.
 
-mod signal;
+mod tickets;
 mod tracker;
 
 use std::future::poll_fn;

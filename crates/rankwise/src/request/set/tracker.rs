@@ -4,23 +4,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use rankwise_proto::endpoint::Token;
-use rustc_hash::FxHashMap;
 use slab::Slab;
 use tokio::task::coop;
 
 use super::Key;
-use super::signal::CompletionTicket;
+use super::tickets::Tickets;
 use crate::engine::{Engine, Pause};
 use crate::request::{BYTES_PER_UNIT, Driver, Effort, Request, charge};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     /// Its key is in `unchecked`.
     Unchecked,
-    /// It has this waker, whose ticket is in `tickets`.
-    Watched(Waker),
+    /// It has the waker of its place's ticket.
+    Watched,
     /// Its key is in `ready`.
     Ready,
     Inactive,
@@ -58,16 +56,12 @@ pub(super) struct Tracker<R> {
     serial: u64,
     /// With whether each is here because it was woken.
     unchecked: VecDeque<(Key, bool)>,
-    tickets: FuturesUnordered<CompletionTicket>,
+    tickets: Tickets,
     ready: VecDeque<Key>,
     /// How many entries are unchecked or watched, and how many are ready.
     pending_count: usize,
     ready_count: usize,
     watches: Vec<Watch>,
-    /// The watched keys, by the addresses of their wakers.
-    watched: FxHashMap<usize, Key>,
-    /// Wakers whose requests were found to have ended without them. Their tickets have yet to leave.
-    spent: Vec<Waker>,
 }
 
 impl<R: Request> Tracker<R> {
@@ -76,13 +70,11 @@ impl<R: Request> Tracker<R> {
             entries: Slab::new(),
             serial: 0,
             unchecked: VecDeque::new(),
-            tickets: FuturesUnordered::new(),
+            tickets: Tickets::new(),
             ready: VecDeque::new(),
             pending_count: 0,
             ready_count: 0,
             watches: Vec::new(),
-            watched: FxHashMap::default(),
-            spent: Vec::new(),
         }
     }
 
@@ -104,12 +96,9 @@ impl<R: Request> Tracker<R> {
 
     pub(super) fn insert(&mut self, request: R) -> Key {
         self.serial += 1;
-        let index = self.entries.insert(Entry {
-            request,
-            serial: self.serial,
-            stage: Stage::Inactive,
-            is_listed: false,
-        });
+        let entry =
+            Entry { request, serial: self.serial, stage: Stage::Inactive, is_listed: false };
+        let index = self.entries.insert(entry);
         let key = Key { serial: self.serial, index };
         self.recheck(key);
         key
@@ -146,27 +135,23 @@ impl<R: Request> Tracker<R> {
         self.unchecked.push_back((key, false));
     }
 
+    #[inline]
     fn set_stage(&mut self, key: Key, stage: Stage) {
         let entry = &mut self.entries[key.index];
         match stage {
-            Stage::Unchecked | Stage::Watched(_) => self.pending_count += 1,
+            Stage::Unchecked | Stage::Watched => self.pending_count += 1,
             Stage::Ready => self.ready_count += 1,
             Stage::Inactive => {}
         }
         match std::mem::replace(&mut entry.stage, stage) {
-            Stage::Unchecked => self.pending_count -= 1,
-            Stage::Watched(waker) => {
-                self.pending_count -= 1;
-                self.watched.remove(&waker.data().addr());
-                // Its ticket resolves, and so leaves.
-                waker.wake();
-            }
+            Stage::Unchecked | Stage::Watched => self.pending_count -= 1,
             Stage::Ready => self.ready_count -= 1,
             Stage::Inactive => {}
         }
     }
 
     /// Takes the result that has been ready for longest.
+    #[inline]
     pub(super) fn take(&mut self) -> Option<(Key, R::Output)> {
         while let Some(key) = self.ready.pop_front() {
             let Some(entry) = Entry::find(&mut self.entries, key) else { continue };
@@ -185,38 +170,25 @@ impl<R: Request> Tracker<R> {
         None
     }
 
-    /// Finds what has ended, without driving. `waker` is woken when there may be more.
+    /// Finds what has ended, without driving.
     ///
     /// Each request is checked once at most, so one that works in slices cannot keep this from returning.
-    pub(super) fn collect(&mut self, waker: &Waker) {
-        let mut context = Context::from_waker(waker);
-        self.spent.drain(..).for_each(Waker::wake);
-        self.gather_woken(&mut context);
-        let watched = self.tickets.len();
+    #[inline]
+    fn collect(&mut self) {
+        self.gather_woken();
+        self.check_all();
+    }
+
+    #[inline]
+    fn gather_woken(&mut self) {
+        self.tickets.gather(|place| note_wake(&mut self.entries, &mut self.unchecked, place));
+    }
+
+    #[inline]
+    fn check_all(&mut self) {
         while let Some((key, was_woken)) = self.unchecked.pop_front() {
             self.check(key, was_woken);
         }
-        // New tickets leave their wakers only when they are polled.
-        if self.tickets.len() > watched && self.gather_woken(&mut context) {
-            waker.wake_by_ref();
-        }
-    }
-
-    /// Returns whether any request has been woken.
-    fn gather_woken(&mut self, context: &mut Context<'_>) -> bool {
-        while let Poll::Ready(Some((key, address))) = self.tickets.poll_next_unpin(context) {
-            // A spent ticket says nothing about a request that has been given another since.
-            let entry = Entry::find(&mut self.entries, key);
-            if let Some(entry) = entry
-                && let Stage::Watched(waker) = &entry.stage
-                && waker.data().addr() == address
-            {
-                self.watched.remove(&address);
-                entry.stage = Stage::Unchecked;
-                self.unchecked.push_back((key, true));
-            }
-        }
-        !self.unchecked.is_empty()
     }
 
     fn check(&mut self, key: Key, was_woken: bool) {
@@ -229,18 +201,15 @@ impl<R: Request> Tracker<R> {
             request.poll_ready(&mut Context::from_waker(waker), Effort::Watch).is_ready()
         };
         // One that was woken has most likely ended, and then needs no new ticket.
-        let ticket = (!was_woken || !is_ready(Waker::noop())).then(|| CompletionTicket::new(key));
-        let Some((ticket, waker)) = ticket.filter(|(_, waker)| !is_ready(waker)) else {
+        if was_woken && is_ready(Waker::noop()) || is_ready(self.tickets.waker(key.index)) {
             return self.mark_ready(key);
-        };
+        }
         if let Some(Driver(engine)) = request.driver()
             && !self.watches.iter().any(|watch| Arc::ptr_eq(&watch.engine, engine))
         {
             self.watches.push(Watch { engine: Arc::clone(engine), token: engine.watch() });
         }
-        self.tickets.push(ticket);
-        self.watched.insert(waker.data().addr(), key);
-        self.set_stage(key, Stage::Watched(waker));
+        self.set_stage(key, Stage::Watched);
     }
 
     fn mark_ready(&mut self, key: Key) {
@@ -253,30 +222,23 @@ impl<R: Request> Tracker<R> {
         }
     }
 
+    /// The engines to drive, and a claim on the wakers of this set's requests that doing so would wake. Those requests
+    /// are checked directly, and their tickets are spared.
+    #[inline]
+    fn watches_and_claim(&mut self) -> (&[Watch], impl FnMut(&Waker) -> bool) {
+        let Self { watches, tickets, entries, unchecked, .. } = self;
+        (watches, |waker: &Waker| {
+            tickets.place_of(waker).map(|place| note_wake(entries, unchecked, place)).is_some()
+        })
+    }
+
     /// Makes progress once, and finds what has ended.
-    ///
-    /// What this very call ends is checked directly, and its ticket is seen to by the next, so that the caller has it
-    /// some twenty atomic instructions sooner.
     pub(super) fn test(&mut self) {
-        self.collect(Waker::noop());
-        for watch in &self.watches {
-            watch.engine.drive(|waker| {
-                let Some(key) = self.watched.remove(&waker.data().addr()) else {
-                    return Some(waker);
-                };
-                if let Stage::Watched(own) =
-                    std::mem::replace(&mut self.entries[key.index].stage, Stage::Unchecked)
-                {
-                    self.spent.push(own);
-                }
-                self.spent.push(waker);
-                self.unchecked.push_back((key, true));
-                None
-            });
-        }
-        while let Some((key, was_woken)) = self.unchecked.pop_front() {
-            self.check(key, was_woken);
-        }
+        self.collect();
+        let (watches, mut claim) = self.watches_and_claim();
+        watches.iter().for_each(|watch| watch.engine.drive(&mut claim));
+        drop(claim);
+        self.check_all();
     }
 
     /// Makes progress until `is_enough`, or until the task should yield.
@@ -285,18 +247,24 @@ impl<R: Request> Tracker<R> {
         context: &mut Context<'_>,
         is_enough: fn(&Self) -> bool,
     ) -> Poll<()> {
-        self.collect(Waker::noop());
+        self.collect();
         while !is_enough(self) {
-            let pauses = self
-                .watches
-                .iter()
-                .filter_map(|watch| watch.engine.wait(watch.token, context.waker()).err());
-            let (pause, known) = (pauses.max(), self.ready_count);
-            self.collect(Waker::noop());
+            let known = self.ready_count;
+            let (watches, mut claim) = self.watches_and_claim();
+            let wait = |watch: &Watch| {
+                watch.engine.wait_claiming(watch.token, context.waker(), &mut claim).err()
+            };
+            let pause = watches.iter().filter_map(wait).max();
+            drop(claim);
+            self.collect();
             if self.ready_count == known || !coop::has_budget_remaining() {
-                self.collect(context.waker());
+                self.tickets.register(context.waker());
+                self.collect();
+                // New tickets leave their wakers only now.
+                self.gather_woken();
                 if !is_enough(self) {
-                    pause.unwrap_or(Pause::Parked).schedule(context);
+                    let least = if self.unchecked.is_empty() { Pause::Parked } else { Pause::Turn };
+                    pause.map_or(least, |pause| pause.max(least)).schedule(context);
                     return Poll::Pending;
                 }
             }
@@ -313,13 +281,22 @@ impl<R: Request> Tracker<R> {
     }
 }
 
+/// Has the request in a place checked again, if it is being watched.
+#[inline]
+fn note_wake<R>(entries: &mut Slab<Entry<R>>, unchecked: &mut VecDeque<(Key, bool)>, index: usize) {
+    if let Some(entry) = entries.get_mut(index).filter(|entry| entry.stage == Stage::Watched) {
+        entry.stage = Stage::Unchecked;
+        unchecked.push_back((Key { serial: entry.serial, index }, true));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::Topology;
 
     #[test]
-    fn a_request_that_is_woken_before_its_end_leaves_no_ticket_behind() {
+    fn a_request_that_is_woken_before_its_end_has_no_more_than_one_ticket() {
         crate::example::example(1, async |world| {
             let line = world.grid(Topology::new([1])?.periodic([true])).await?;
             let mut tracker = Tracker::new();
@@ -332,7 +309,7 @@ mod tests {
                 }
             }
             tracker.test();
-            assert!(tracker.tickets.is_empty(), "{} are left", tracker.tickets.len());
+            assert!(tracker.tickets.len() <= 1, "{} are left", tracker.tickets.len());
             Ok(())
         });
     }
