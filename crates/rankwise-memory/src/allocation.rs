@@ -61,8 +61,8 @@ pub trait Allocation: Any + Send + Sync {
         self.inner().map_or(Pages::Ordinary, |inner| inner.pages())
     }
 
-    /// Notes that another process is about to read this memory, and so to have it in its cache.
-    fn note_lent(&self) {}
+    /// Notes whether it is another process that reads this memory next, and so has it in its cache.
+    fn set_lent(&self, _is_lent: bool) {}
 
     /// Notes that a peer may go on reading this memory, and will never say when it has finished.
     ///

@@ -64,8 +64,8 @@ impl Allocation for Slot {
         self.block.allocation()
     }
 
-    fn note_lent(&self) {
-        self.lent.store(true, Relaxed);
+    fn set_lent(&self, is_lent: bool) {
+        self.lent.store(is_lent, Relaxed);
     }
 
     fn retire(&self) {

@@ -96,7 +96,7 @@ impl Outbound {
             *body = view;
             return Lending::Full;
         }
-        view.allocation().into_iter().for_each(|allocation| allocation.note_lent());
+        view.allocation().into_iter().for_each(|allocation| allocation.set_lent(true));
         self.loans.insert(view);
         Lending::Lent
     }
@@ -105,7 +105,10 @@ impl Outbound {
     pub(super) fn redeem(&mut self, extent: Extent) -> Option<View<u8>> {
         let (loan, start) = (extent.loan as usize, extent.offset as usize);
         let end = extent.offset.checked_add(extent.len)? as usize;
-        (end <= self.loans.get(loan)?.len()).then(|| self.loans.remove(loan).into_slice(start..end))
+        let view = self.loans.get(loan).filter(|view| end <= view.len())?;
+        // It is about to be read here.
+        view.allocation().into_iter().for_each(|allocation| allocation.set_lent(false));
+        Some(self.loans.remove(loan).into_slice(start..end))
     }
 
     #[inline]

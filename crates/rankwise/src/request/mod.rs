@@ -42,6 +42,7 @@ mod ticket;
 #[cfg(feature = "serde")]
 pub(crate) mod value;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -62,6 +63,13 @@ use crate::engine::Engine;
 
 /// A request counts once against tokio's cooperative budget for each this many bytes, since its task goes on to use them.
 const BYTES_PER_UNIT: usize = 4 << 10;
+
+/// A thread gives its core away once its tasks have spent this many of those units: about 100 µs of work.
+const UNITS_PER_YIELD: usize = 512;
+
+thread_local! {
+    static UNITS_SINCE_YIELD: Cell<usize> = const { Cell::new(0) };
+}
 
 /// An operation in progress that a [`RequestSet`] can hold.
 ///
@@ -146,17 +154,16 @@ pub(crate) fn charge(bytes: usize) {
 }
 
 fn spend(units: usize) {
-    if !coop::has_budget_remaining() {
-        return;
-    }
     let mut context = Context::from_waker(std::task::Waker::noop());
     for _ in (0..units.min(128)).take_while(|_| coop::has_budget_remaining()) {
         if let Poll::Ready(budget) = coop::poll_proceed(&mut context) {
             budget.made_progress();
         }
     }
-    if !coop::has_budget_remaining() {
-        // The thread that fires the timers may be another, waiting for this very core.
+    // The thread that fires the timers may be another, waiting for this very core.
+    let units = UNITS_SINCE_YIELD.get() + units;
+    UNITS_SINCE_YIELD.set(if units < UNITS_PER_YIELD { units } else { 0 });
+    if units >= UNITS_PER_YIELD {
         std::thread::yield_now();
     }
 }

@@ -242,7 +242,6 @@ impl State {
         self.runs_and_port().1
     }
 
-    #[inline]
     fn advance_run(&mut self, id: u32) {
         self.postponing(|state| state.take_steps(id));
     }
