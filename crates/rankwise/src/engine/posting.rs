@@ -12,6 +12,10 @@ use super::{Engine, Held, Locked, Phase};
 use crate::Error;
 use crate::comm::Group;
 
+/// A send behind others drives the engine once for each this many of its bytes, and so many times at most.
+const BYTES_PER_TURN: usize = 64 << 10;
+const MOST_TURNS: usize = 4;
+
 /// Where a message goes, and what it holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label {
@@ -73,6 +77,14 @@ impl Engine {
             Send { peer, envelope, source: parcel, synchronous },
         );
         state.pace.note_send(length);
+        if state.endpoint.pending_sends() > 1 {
+            // A task that posts a series of long sends would otherwise leave their receiver idle until it waits.
+            for _ in 0..(length / BYTES_PER_TURN).min(MOST_TURNS) {
+                if !locked.turn() {
+                    break;
+                }
+            }
+        }
         locked.settle();
         Ok(token)
     }
