@@ -50,7 +50,7 @@ impl View<u8> {
 
 impl<T: Element> From<&[T]> for Buffer<T> {
     /// Copies the elements to ordinary memory.
-    #[inline]
+    #[inline(always)]
     fn from(elements: &[T]) -> Self {
         let bytes: &[u8] = bytemuck::cast_slice(elements);
         if bytes.len() > BYTES || bytes.is_empty() || align_of::<T>() > align_of::<Scrap>() {
@@ -67,7 +67,7 @@ impl<T: Element> From<&[T]> for Buffer<T> {
 
 impl<T: Element> From<&[T]> for View<T> {
     /// Copies the elements to ordinary memory.
-    #[inline]
+    #[inline(always)]
     fn from(elements: &[T]) -> Self {
         Buffer::from(elements).freeze()
     }

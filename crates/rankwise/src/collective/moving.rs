@@ -59,8 +59,10 @@ impl Comm {
         payload: Option<P>,
     ) -> Moving<View<P::Element>, View<P::Element>> {
         let order = Order::moving::<P::Element>(Operation::Broadcast, root);
-        let given: Given =
-            payload.filter(|_| self.rank() == root).map(content).into_iter().collect();
+        let given = match payload {
+            Some(payload) if self.rank() == root => [content(payload)].into(),
+            _ => Given::new(),
+        };
         let objection =
             (self.rank() == root && given.is_empty()).then(|| CollectiveError::NoData.into());
         Moving::new(given, |given| self.launch_reading(&order, given, objection), one, given_view)
@@ -212,6 +214,7 @@ impl Comm {
 }
 
 /// Takes a payload over. A long one is copied only if it [has to be](Payload::into_view).
+#[inline(always)]
 pub(super) fn content<P: Payload>(payload: P) -> Content {
     let bytes: &[u8] = bytemuck::cast_slice(payload.elements());
     if bytes.len() < SHORTEST_LOAN {
@@ -233,13 +236,14 @@ fn given_parts<T: Element>(given: Given) -> Parts<T> {
     given.into_iter().map(Content::into_elements).collect()
 }
 
+#[inline(always)]
 fn elements<T: Element>(content: Content) -> View<T> {
     charge(content.bytes().len());
     content.into_elements()
 }
 
 fn one<T: Element>(delivery: Delivery) -> View<T> {
-    delivery.into_parts().next().map(elements).unwrap_or_default()
+    if let Delivery::One(content) = delivery { elements(content) } else { View::new() }
 }
 
 fn each<T: Element>(delivery: Delivery) -> Parts<T> {

@@ -1,6 +1,7 @@
 //! Payloads with their types erased, as the engine holds them.
 
 use std::any::Any;
+use std::mem;
 
 use rankwise_memory::{Destination, Payload, View};
 use rankwise_proto::frame::words_of;
@@ -108,6 +109,29 @@ impl Body {
             Self::Stored(stored) => stored.bytes(length),
             Self::Pooled(buffer) => buffer,
             Self::Landed(sink) => &sink.bytes()[..length],
+        }
+    }
+
+    /// Takes the payload if it is in memory that was allocated for it, and leaves a body that owns nothing.
+    #[inline(always)]
+    pub(crate) fn take_allocated(&mut self) -> Option<Stored> {
+        match self {
+            Self::Stored(Stored::View(view)) => Some(Stored::View(mem::take(view))),
+            Self::Stored(Stored::Heap(bytes)) => Some(Stored::Heap(mem::take(bytes))),
+            Self::Pooled(buffer) => Some(Stored::View(mem::take(buffer).freeze())),
+            Self::Stored(Stored::Inline(_)) | Self::Landed(_) => None,
+        }
+    }
+
+    /// Likewise, for a payload in the buffer that a receive brought.
+    #[inline(always)]
+    pub(crate) fn take_sink(&mut self) -> Option<Box<dyn Sink>> {
+        match mem::replace(self, Self::Stored(Stored::Inline(Words::default()))) {
+            Self::Landed(sink) => Some(sink.into_box()),
+            other => {
+                *self = other;
+                None
+            }
         }
     }
 

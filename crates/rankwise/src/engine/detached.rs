@@ -51,9 +51,14 @@ impl Engine {
         group: &Arc<crate::comm::Group>,
         claimant: UnboundedSender<Fetch>,
     ) -> Token {
-        self.listen(Operation::Receive { pattern, element }, None, Some(group), |slots, token| {
-            slots.fetchers.claimants.insert(token, claimant);
-        })
+        self.listen(
+            || Operation::Receive { pattern, element },
+            None,
+            Some(group),
+            |slots, token| {
+                slots.fetchers.claimants.insert(token, claimant);
+            },
+        )
     }
 
     /// It has to come before the token is given up.

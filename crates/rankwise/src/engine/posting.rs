@@ -100,15 +100,41 @@ impl Engine {
     ) -> Token {
         match (sink, source, tag) {
             (None, Some(source), Some(tag)) => self.receive_exactly(context, source, tag, element),
+            (Some(sink), Some(source), Some(tag)) => {
+                self.receive_exactly_into(context, source, tag, element, sink)
+            }
             (sink, ..) => self.receive_any(Pattern { context, source, tag }, element, sink, group),
         }
     }
 
-    /// The commonest receive, compiled apart from the others.
+    /// The two commonest receives are compiled apart from the others, and get their patterns in registers.
     #[inline(never)]
     fn receive_exactly(&self, context: u64, source: PeerId, tag: u64, element: u64) -> Token {
-        let pattern = Pattern { context, source: Some(source), tag: Some(tag) };
-        self.listen(Operation::Receive { pattern, element }, None, None, |_, _| {})
+        let pattern = move || Pattern { context, source: Some(source), tag: Some(tag) };
+        self.listen(
+            move || Operation::Receive { pattern: pattern(), element },
+            None,
+            None,
+            |_, _| {},
+        )
+    }
+
+    #[inline(never)]
+    fn receive_exactly_into(
+        &self,
+        context: u64,
+        source: PeerId,
+        tag: u64,
+        element: u64,
+        sink: Box<dyn Sink>,
+    ) -> Token {
+        let pattern = move || Pattern { context, source: Some(source), tag: Some(tag) };
+        self.listen(
+            move || Operation::Receive { pattern: pattern(), element },
+            Some(sink),
+            None,
+            |_, _| {},
+        )
     }
 
     #[inline(never)]
@@ -119,32 +145,34 @@ impl Engine {
         sink: Option<Box<dyn Sink>>,
         group: &Arc<Group>,
     ) -> Token {
-        self.listen(Operation::Receive { pattern, element }, sink, Some(group), |_, _| {})
+        self.listen(|| Operation::Receive { pattern, element }, sink, Some(group), |_, _| {})
     }
 
     pub(crate) fn probe(&self, pattern: Pattern, group: &Arc<Group>) -> Token {
-        self.listen(Operation::Probe { pattern }, None, Some(group), |_, _| {})
+        self.listen(|| Operation::Probe { pattern }, None, Some(group), |_, _| {})
     }
 
+    /// The operation is made afresh for each use, which keeps it out of memory.
+    ///
     /// A wildcard needs its `group`. `on_open` learns the token before anything can match.
     #[inline(always)]
     pub(super) fn listen(
         &self,
-        operation: Operation,
+        operation: impl Fn() -> Operation,
         sink: Option<Box<dyn Sink>>,
         group: Option<&Arc<Group>>,
         on_open: impl FnOnce(&mut Slots, Token),
     ) -> Token {
-        let (Operation::Receive { pattern, .. } | Operation::Probe { pattern }) = operation else {
+        let (Operation::Receive { pattern, .. } | Operation::Probe { pattern }) = operation()
+        else {
             unreachable!("only receives and probes listen");
         };
-        // A copy made in the branch keeps the operation out of memory outside it.
         let watched =
-            self.monitor.follows_requests().then(|| self.slot(operation).watched).flatten();
+            self.monitor.follows_requests().then(|| self.slot(operation()).watched).flatten();
         let sink = sink.map(Held::sink);
         let mut locked = self.lock();
         let state = &mut *locked;
-        let token = state.slots.open(operation);
+        let token = state.slots.open(operation());
         on_open(&mut state.slots, token);
         let slot = state.slots.get(token);
         // A vacant slot holds nothing, and this spares the code to drop that.
@@ -155,7 +183,7 @@ impl Engine {
             return token;
         }
         let may_match = state.endpoint.unexpected_count() > 0;
-        match operation {
+        match operation() {
             Operation::Probe { .. } => state.endpoint.probe(&mut state.slots, token, pattern),
             _ => state.endpoint.receive(&mut state.slots, token, pattern),
         }

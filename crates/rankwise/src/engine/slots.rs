@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use rankwise_memory::postpone::Chore;
-use rankwise_memory::{Block, PoolHandle};
+use rankwise_memory::{Block, PoolHandle, View};
 use rankwise_proto::agreement::{Ballot, Topic};
 use rankwise_proto::endpoint::{Arrival, Detached, Failure, Owner, Token};
 use rankwise_proto::frame::words_of;
@@ -327,8 +327,14 @@ impl Slots {
         self.afterwards.discard(slot);
     }
 
+    #[inline(never)]
+    fn deliver_long(&mut self, receive: Token, arrival: Arrival, bytes: &[u8]) {
+        let body = self.copy(None, &arrival, bytes);
+        self.received(receive, arrival, Some(body));
+    }
+
     /// The buffer that a receive brought, if the message belongs in it.
-    #[inline]
+    #[inline(always)]
     fn take_sink(&mut self, receive: Option<Token>, arrival: &Arrival) -> Option<Held<dyn Sink>> {
         let slot = self.get(receive?);
         if !slot.has_sink_for(arrival) {
@@ -355,17 +361,19 @@ impl Owner for Slots {
         Body::Landed(sink)
     }
 
-    /// The commonest case is written out, so that its outcome is made in the slot and not copied there.
+    /// The commonest cases are written out, so that their outcomes are made in the slot and not copied there.
     #[inline(always)]
     fn deliver(&mut self, receive: Token, arrival: Arrival, bytes: &[u8]) {
-        if bytes.len() <= size_of::<Words>() && self.get(receive).sink.is_none() {
-            return self.finish(
-                receive,
-                Outcome::Received(arrival, Body::Stored(Stored::Inline(words_of(bytes)))),
-            );
+        if let Some(mut sink) = self.take_sink(Some(receive), &arrival) {
+            sink.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+            self.received(receive, arrival, Some(Body::Landed(sink)));
+        } else if bytes.len() <= size_of::<Words>() {
+            self.received(receive, arrival, Some(Body::Stored(Stored::Inline(words_of(bytes)))));
+        } else if bytes.len() <= View::LONGEST_CHEAP_COPY {
+            self.received(receive, arrival, Some(Body::Stored(Stored::View(bytes.into()))));
+        } else {
+            self.deliver_long(receive, arrival, bytes);
         }
-        let body = self.copy(Some(receive), &arrival, bytes);
-        self.received(receive, arrival, Some(body));
     }
 
     fn reserve(&mut self, receive: Token, arrival: &Arrival) -> Result<Option<Body>, Failure> {
@@ -424,10 +432,10 @@ impl Owner for Slots {
 
     #[inline(always)]
     fn received(&mut self, receive: Token, arrival: Arrival, body: Option<Body>) {
-        self.finish(
-            receive,
-            body.map_or(Outcome::Probed(arrival), |body| Outcome::Received(arrival, body)),
-        );
+        match body {
+            Some(body) => self.finish(receive, Outcome::Received(arrival, body)),
+            None => self.finish(receive, Outcome::Probed(arrival)),
+        }
     }
 
     fn failed(&mut self, receive: Token, failure: Failure) {

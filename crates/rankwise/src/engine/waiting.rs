@@ -78,15 +78,27 @@ impl Engine {
         Err(Pause::Parked)
     }
 
-    /// Takes the result of a receive if it has ended as [`Ending::Delivered`], under one locking instead of two.
+    /// Takes the message of a receive if it has ended as [`Ending::Delivered`], in the form that `take` gives it.
+    ///
+    /// `take` runs under the lock. If it gives anything, it has to leave a body that owns nothing.
     #[inline(always)]
-    pub(crate) fn take_if_delivered(&self, token: Token) -> Option<Finished> {
-        let mut state = self.lock();
-        if !state.slots.get(token).is_delivered() {
+    pub(crate) fn take_if_delivered<R>(
+        &self,
+        token: Token,
+        take: impl FnOnce(&Arrival, &mut Body) -> Option<R>,
+    ) -> Option<(Arrival, R)> {
+        let mut locked = self.lock();
+        let state = &mut *locked;
+        let slot = state.slots.get(token);
+        let (true, Some(Outcome::Received(arrival, body))) =
+            (slot.is_delivered(), &mut slot.outcome)
+        else {
             return None;
-        }
-        state.end(token);
-        Some(state.slots.vacate(token))
+        };
+        let taken = (*arrival, take(arrival, body)?);
+        state.pace.leave(token, &mut state.slots);
+        state.slots.vacate_plain(token);
+        Some(taken)
     }
 
     /// Like [`take_if_delivered`](Self::take_if_delivered) for a message that is held inline, whose few words then pass

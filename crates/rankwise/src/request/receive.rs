@@ -33,7 +33,7 @@ impl<T: Element> Recv<T> {
     }
 }
 
-receives!([T: Element] Recv<T>, |this| this.reception.take_message(T::TYPE), this.reception.try_take_message(T::TYPE));
+receives!([T: Element] Recv<T>, |this| this.reception.take_message(T::TYPE), this.reception.try_take_message());
 future!([T: Element] Recv<T> => Result<Message<T>>);
 
 /// A receive into the buffer `B`, in progress. See [`Comm::recv_into`].
@@ -44,7 +44,7 @@ pub struct RecvInto<B> {
 }
 
 impl<B: Destination> RecvInto<B> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(comm: &Comm, source: Source, tag: u64, buffer: Box<B>) -> Self {
         Self {
             reception: Reception::post(comm, source, tag, B::Element::TYPE, Some(buffer)),
@@ -52,7 +52,7 @@ impl<B: Destination> RecvInto<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_boxed(&mut self) -> (Result<Status>, Box<B>) {
         let (result, sink): (_, Box<dyn Sink>) = self.reception.take_buffer::<B::Element>();
         (result, (sink as Box<dyn Any>).downcast().expect("a receive gets its own buffer back"))

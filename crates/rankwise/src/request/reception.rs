@@ -131,23 +131,19 @@ impl Reception {
         *copied == arrival.length
     }
 
-    /// Takes a message that is as it should be, with its length in bytes.
+    /// Takes a message that is as it should be, if `take` accepts its body. It gives its length in bytes too.
     #[inline(always)]
-    fn take_delivered<T: Element>(&mut self) -> Option<(Status, usize, Body)> {
-        let (Stage::Waiting | Stage::Delivered, Some(ticket)) = (&self.stage, &mut self.ticket)
-        else {
-            return None;
-        };
-        let Outcome::Received(arrival, body) = ticket.take_if_delivered()?.outcome else {
-            unreachable!("a delivered message stays so");
-        };
-        if !arrival.length.is_multiple_of(size_of::<T>()) {
-            self.stage = Stage::Arrived(Box::new((arrival, body, 0)));
-            return None;
-        }
+    fn take_delivered<T: Element, R>(
+        &mut self,
+        take: impl FnOnce(&mut Body) -> Option<R>,
+    ) -> Option<(Status, usize, R)> {
+        let ticket = self.ticket.as_mut()?;
+        let (arrival, taken) = ticket.take_if_delivered(|arrival, body| {
+            arrival.length.is_multiple_of(size_of::<T>()).then(|| take(body))?
+        })?;
         self.stage = Stage::Taken;
         charge(arrival.length);
-        Some((Status::of::<T>(&ticket.comm, &arrival), arrival.length, body))
+        Some((Status::of::<T>(&ticket.comm, &arrival), arrival.length, taken))
     }
 
     /// Takes any other message, if it holds `T`s. It is `Err` with the tag for the null peer.
@@ -155,6 +151,9 @@ impl Reception {
         &mut self,
         element: ElementType,
     ) -> Result<Result<(Status, usize, Body), u64>> {
+        if let Stage::Delivered = self.stage {
+            self.take_from_engine();
+        }
         match (std::mem::replace(&mut self.stage, Stage::Taken), &self.ticket) {
             (Stage::Arrived(arrived), Some(Ticket { comm, .. })) => {
                 let (arrival, mut body, _) = *arrived;
@@ -186,14 +185,14 @@ impl Reception {
 
     /// The result of a receive that brought no buffer, if its message has come and is as it should be.
     #[inline(always)]
-    pub(super) fn try_take_message<T: Element>(
-        &mut self,
-        element: ElementType,
-    ) -> Option<Result<Message<T>>> {
+    pub(super) fn try_take_message<T: Element>(&mut self) -> Option<Result<Message<T>>> {
         let ticket = self.ticket.as_mut()?;
         let (arrival, words) = match ticket.take_if_inline(self.element) {
             Found::Inline(arrival, words) => (arrival, words),
-            Found::Elsewhere => return Some(self.take_any_message(element)),
+            Found::Elsewhere => {
+                self.stage = Stage::Delivered;
+                return self.try_take_allocated();
+            }
             Found::Nothing => return None,
         };
         if !arrival.length.is_multiple_of(size_of::<T>()) {
@@ -213,16 +212,19 @@ impl Reception {
     /// The result of a receive that brought no buffer. `element` is what it was posted with.
     #[inline(always)]
     pub(super) fn take_message<T: Element>(&mut self, element: ElementType) -> Result<Message<T>> {
-        if let Some(result) = self.try_take_message(element) {
+        if let Some(result) = self.try_take_message() {
             return result;
         }
         self.take_any_message(element)
     }
 
+    #[inline(never)]
+    fn try_take_allocated<T: Element>(&mut self) -> Option<Result<Message<T>>> {
+        let (status, length, stored) = self.take_delivered::<T, _>(Body::take_allocated)?;
+        Some(Ok(Message::new(status.source, status.tag, length, stored)))
+    }
+
     fn take_any_message<T: Element>(&mut self, element: ElementType) -> Result<Message<T>> {
-        if let Some((status, length, body)) = self.take_delivered::<T>() {
-            return Ok(message(status, length, body));
-        }
         Ok(match self.take_other::<T>(element)? {
             Ok((status, length, body)) => message(status, length, body),
             Err(tag) => Message::new(Peer::Null, tag, 0, Stored::copy(&[])),
@@ -232,9 +234,13 @@ impl Reception {
     /// The result of a receive that brought a buffer, and that buffer.
     #[inline(always)]
     pub(super) fn take_buffer<T: Element>(&mut self) -> (Result<Status>, Box<dyn Sink>) {
-        if let Some((status, _, Body::Landed(sink))) = self.take_delivered::<T>() {
-            return (Ok(status), sink.into_box());
+        match self.take_delivered::<T, _>(Body::take_sink) {
+            Some((status, _, sink)) => (Ok(status), sink),
+            None => self.take_any_buffer::<T>(),
         }
+    }
+
+    fn take_any_buffer<T: Element>(&mut self) -> (Result<Status>, Box<dyn Sink>) {
         let taken = self.take_other::<T>(T::TYPE);
         let mut sink = self.sink.take().unwrap_or_else(|| not_ready());
         let capacity = sink.bytes_mut().len() / size_of::<T>();

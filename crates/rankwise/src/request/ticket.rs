@@ -2,11 +2,11 @@
 
 use std::task::{Context, Poll};
 
-use rankwise_proto::endpoint::Token;
+use rankwise_proto::endpoint::{Arrival, Token};
 
 use super::{Driver, Effort};
 use crate::Comm;
-use crate::engine::{Ending, Finished, Found, Words};
+use crate::engine::{Body, Ending, Finished, Found, Words};
 
 /// Dropping it before it has given the result lets go of the request.
 pub(crate) struct Ticket {
@@ -56,12 +56,15 @@ impl Ticket {
         Some(result)
     }
 
-    /// Takes the result of a receive, if it has one and that is as it should be.
+    /// Takes the message of a receive, if it has one, that is as it should be, and `take` accepts it.
     #[inline(always)]
-    pub(crate) fn take_if_delivered(&mut self) -> Option<Finished> {
-        let finished = self.comm.engine().take_if_delivered(self.token?)?;
+    pub(crate) fn take_if_delivered<R>(
+        &mut self,
+        take: impl FnOnce(&Arrival, &mut Body) -> Option<R>,
+    ) -> Option<(Arrival, R)> {
+        let taken = self.comm.engine().take_if_delivered(self.token?, take)?;
         self.token = None;
-        Some(finished)
+        Some(taken)
     }
 
     /// Takes the message of a receive, if it has one of these elements that is held inline.

@@ -139,7 +139,7 @@ impl Content {
         }
     }
 
-    /// The bytes as elements, copied only if they are inline or not aligned.
+    /// The bytes as elements, copied only if they are few or not aligned.
     #[inline]
     pub(crate) fn into_elements<T: Element>(self) -> View<T> {
         let copy = |bytes: &[u8]| match bytemuck::try_cast_slice::<u8, T>(bytes) {
@@ -147,7 +147,9 @@ impl Content {
             Err(_) => bytemuck::pod_collect_to_vec::<u8, T>(bytes).into(),
         };
         match self {
-            Self::Inline(..) => copy(self.bytes()),
+            Self::Inline(..) | Self::Heap(_) if self.len() <= View::LONGEST_CHEAP_COPY => {
+                copy(self.bytes())
+            }
             _ => self.into_view().cast().unwrap_or_else(|view| copy(&view)),
         }
     }
