@@ -63,7 +63,7 @@ pub(super) struct Groups {
 impl Groups {
     fn new(group_of: Vec<usize>) -> Self {
         let mut members: Vec<usize> = (0..group_of.len()).collect();
-        members.sort_by_key(|&rank| group_of[rank]);
+        crate::sort_by_key(&mut members, |&rank| group_of[rank]);
         let mut starts = vec![0];
         for group in members.chunk_by(|&one, &other| group_of[one] == group_of[other]) {
             starts.push(starts[starts.len() - 1] + group.len());

@@ -425,7 +425,7 @@ impl<O: Owner> Endpoint<O> {
             let token = incoming.abandon(owner);
             unmatched.extend(token.and_then(|token| Some((token, self.receives.remove(token)?))));
         }
-        unmatched.sort_by_key(|(_, receive)| receive.order);
+        crate::sort_by_key(&mut unmatched, |(_, receive)| receive.order);
         for (token, receive) in unmatched {
             self.unmatch(owner, token, receive, failure);
         }

@@ -57,8 +57,13 @@ impl Lists {
     fn insert(&mut self, name: Name, ends: Ends) {
         match self.first {
             None => self.first = Some((name, ends)),
-            Some(_) => drop(self.others.insert(name, ends)),
+            Some(_) => self.insert_other(name, ends),
         }
+    }
+
+    #[inline(never)]
+    fn insert_other(&mut self, name: Name, ends: Ends) {
+        self.others.insert(name, ends);
     }
 
     #[inline(always)]
@@ -93,7 +98,7 @@ impl Queues {
             }
             Some(_) => {
                 link.displaced = true;
-                self.displaced.insert((pattern, order), key);
+                self.displace(pattern, order, key);
             }
         }
         self.links[key as usize] = link;
@@ -130,6 +135,16 @@ impl Queues {
     }
 
     #[cold]
+    fn displace(&mut self, pattern: Name, order: u64, key: u32) {
+        self.displaced.insert((pattern, order), key);
+    }
+
+    #[cold]
+    fn remove_displaced(&mut self, pattern: Name, order: u64) {
+        self.displaced.remove(&(pattern, order));
+    }
+
+    #[cold]
     fn pop_among_displaced(&mut self, pattern: Pattern) -> Option<u32> {
         let (_, key) = self.front(pattern)?;
         self.remove(pattern, key);
@@ -150,8 +165,7 @@ impl Queues {
         let pattern = Name::from(pattern);
         let Link { previous, next, order, displaced } = self.links[key as usize];
         if displaced {
-            self.displaced.remove(&(pattern, order));
-            return;
+            return self.remove_displaced(pattern, order);
         }
         if (previous, next) == (NONE, NONE) {
             return self.lists.remove(pattern);

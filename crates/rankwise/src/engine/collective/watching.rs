@@ -24,7 +24,7 @@ impl State {
     pub(in crate::engine) fn pending_collectives(&self, stamps: Range<Stamp>) -> Vec<Pending> {
         let list = |request, operation, mut waits_for: Vec<usize>| {
             let posted = self.slots.find_ref(request)?.posted;
-            waits_for.sort_unstable();
+            rankwise_proto::sort_by_key(&mut waits_for, |&peer| peer);
             waits_for.dedup();
             let age = Duration::from_millis(self.slots.watch.clock - posted);
             stamps.contains(&posted).then_some(Pending { operation, waits_for, age })
