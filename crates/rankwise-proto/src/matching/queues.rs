@@ -56,7 +56,8 @@ impl Lists {
     #[inline(always)]
     fn insert(&mut self, name: Name, ends: Ends) {
         match self.first {
-            None => self.first = Some((name, ends)),
+            // Word by word, since a wider copy of what was just written would stall.
+            None => self.first = Some((Name(name.0, name.1, name.2), ends)),
             Some(_) => self.insert_other(name, ends),
         }
     }

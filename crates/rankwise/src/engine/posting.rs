@@ -52,12 +52,9 @@ impl Engine {
         synchronous: bool,
     ) -> Result<Token, (Box<Error>, Parcel)> {
         let (Label { peer, envelope, element_name }, length) = (*label, parcel.len());
-        let slot = self.slot(Operation::Send {
-            peer,
-            context: envelope.context,
-            tag: envelope.tag,
-            length,
-        });
+        let operation =
+            || Operation::Send { peer, context: envelope.context, tag: envelope.tag, length };
+        let watched = self.follow(operation);
         let mut locked = self.lock();
         if locked.endpoint.pending_sends() >= self.pending_send_limit {
             locked.turn();
@@ -69,7 +66,8 @@ impl Engine {
         if state.endpoint.pending_sends() >= self.pending_send_limit {
             return Err((Error::TooManySends { limit: self.pending_send_limit }.into(), parcel));
         }
-        let token = state.slots.insert(slot);
+        let token = state.slots.open(operation());
+        state.slots.get(token).watched = watched;
         state.endpoint.name_element(peer, envelope.element, element_name);
         state.endpoint.send(
             &mut state.slots,
@@ -167,8 +165,7 @@ impl Engine {
         else {
             unreachable!("only receives and probes listen");
         };
-        let watched =
-            self.monitor.follows_requests().then(|| self.slot(operation()).watched).flatten();
+        let watched = self.follow(&operation);
         let sink = sink.map(Held::sink);
         let mut locked = self.lock();
         let state = &mut *locked;

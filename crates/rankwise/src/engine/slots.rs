@@ -112,7 +112,7 @@ impl Slot {
     }
 
     #[inline]
-    pub(super) fn new(operation: Operation) -> Self {
+    fn new(operation: Operation) -> Self {
         Self {
             is_occupied: false,
             operation,
@@ -213,13 +213,6 @@ impl Slots {
             watch: Watch::default(),
             fetchers: Fetchers::default(),
         }
-    }
-
-    #[inline]
-    pub(super) fn insert(&mut self, slot: Slot) -> Token {
-        let token = self.open(slot.operation);
-        self.slots[token as usize] = Slot { is_occupied: true, posted: self.watch.clock, ..slot };
-        token
     }
 
     /// Takes a slot that holds nothing but its operation.

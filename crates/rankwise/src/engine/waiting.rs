@@ -8,7 +8,7 @@ use rankwise_proto::endpoint::{Arrival, Token};
 
 use super::body::{Body, Stored, Words};
 use super::pace::{Role, Stopwatch};
-use super::slots::{Finished, Operation, Outcome, Slot};
+use super::slots::{Finished, Operation, Outcome};
 use super::{Content, Delivery, Engine, Locked};
 
 /// How many empty turns pass between two looks at the clock.
@@ -255,7 +255,7 @@ impl Engine {
 
     /// Makes a slot that never ends, in whose name a task can [`wait`](Self::wait) for whatever else does.
     pub(crate) fn watch(&self) -> Token {
-        self.lock().slots.insert(Slot::new(Operation::Watch))
+        self.lock().slots.open(Operation::Watch)
     }
 
     /// Notes that the task of a [`watch`](Self::watch) has stopped waiting.

@@ -167,12 +167,10 @@ impl State {
 }
 
 impl Engine {
-    /// The slot for a new request. It may run a subscriber, so call it before taking the lock.
+    /// What follows a new request, if anything does. It may run a subscriber, so call it before taking the lock.
     #[inline]
-    pub(super) fn slot(&self, operation: Operation) -> Slot {
-        let mut slot = Slot::new(operation);
-        slot.watched = self.monitor.request(|| operation.describe());
-        slot
+    pub(super) fn follow(&self, operation: impl FnOnce() -> Operation) -> Option<Box<Watched>> {
+        self.monitor.request(|| operation().describe())
     }
 
     pub(crate) fn counters(&self) -> Counters {

@@ -199,7 +199,7 @@ impl State {
         let Collectives { runs, scratch, keys, .. } = &mut self.collectives;
         let entry = runs.vacant_entry();
         let id = entry.key() as u32;
-        let request = self.slots.insert(Slot::new(Operation::Collective { run: id }));
+        let request = self.slots.open(Operation::Collective { run: id });
         self.slots.get(request).watched = watched;
         let run =
             entry.insert(Run::new(id, request, launch, inputs, scratch.pop().unwrap_or_default()));

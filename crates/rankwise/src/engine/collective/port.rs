@@ -11,7 +11,7 @@ use crate::engine::body::Parcel;
 use crate::engine::held::Held;
 use crate::engine::network::Network;
 use crate::engine::pace::Pace;
-use crate::engine::slots::{Operation, Slot, Slots};
+use crate::engine::slots::{Operation, Slots};
 
 /// Whose business the end of a send or a receive is, if not a request's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,14 +68,13 @@ impl Port<'_> {
         envelope: Envelope,
         view: View<u8>,
     ) -> Token {
-        let mut slot = Slot::new(Operation::Send {
+        let token = self.slots.open(Operation::Send {
             peer,
             context: envelope.context,
             tag: envelope.tag,
             length: view.len(),
         });
-        slot.errand = Some(errand);
-        let token = self.slots.insert(slot);
+        self.slots.get(token).errand = Some(errand);
         self.pace.note_send(view.len());
         let send = Send { peer, envelope, source: Parcel::View(view), synchronous: false };
         self.endpoint.send(self.slots, token, send);
@@ -92,11 +91,11 @@ impl Port<'_> {
         buffer: Option<Buffer<u8>>,
     ) -> Token {
         let pattern = Pattern { context, source: Some(peer), tag: Some(tag) };
-        let mut slot = Slot::new(Operation::Receive { pattern, element });
+        let token = self.slots.open(Operation::Receive { pattern, element });
+        let slot = self.slots.get(token);
         slot.errand = Some(errand);
         slot.is_orphan = errand == Errand::Forgotten;
         slot.sink = buffer.map(|buffer| Held::sink(Box::new(buffer)));
-        let token = self.slots.insert(slot);
         self.endpoint.receive(self.slots, token, pattern);
         token
     }

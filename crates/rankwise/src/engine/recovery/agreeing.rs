@@ -15,9 +15,10 @@ use crate::engine::state::{Phase, State};
 impl Engine {
     /// Joins an agreement among `group`, and returns the slot of its request.
     pub(crate) fn agree(&self, topic: Topic, group: &Group, ballot: Ballot) -> Token {
-        let slot = self.slot(Operation::Agreement { topic });
+        let watched = self.follow(|| Operation::Agreement { topic });
         let mut state = self.lock();
-        let token = state.slots.insert(slot);
+        let token = state.slots.open(Operation::Agreement { topic });
+        state.slots.get(token).watched = watched;
         if let Err(failure) = state.standing() {
             state.slots.finish(token, Outcome::Failed(failure));
             return token;
