@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use rankwise::{ANY_TAG, Comm, Error, Failed, Persistent, Request, Result, Source};
 
 use crate::support::*;
@@ -35,6 +36,29 @@ async fn line_4_a_forgotten_receive_keeps_its_buffer_and_its_place(world: Comm) 
     } else {
         std::mem::forget(world.recv_into(0, TAG, vec![0_u8; MIB]));
         assert_eq!(*world.recv::<u8>(0, TAG).await?, [2]);
+    }
+    Ok(())
+}
+
+#[rankwise::test(ranks = 2)]
+async fn line_4_a_waiting_receive_gets_a_message_from_a_dropped_ones_buffer(
+    world: Comm,
+) -> Result<()> {
+    if world.rank() == 0 {
+        hear(&world, 1).await?;
+        world.send(1, TAG, pattern(0, 100)).await?;
+        tell(&world, 1).await?;
+    } else {
+        let into = world.recv_into(0, TAG, vec![0_u8; 100]);
+        let mut waiting = world.recv::<u8>(0, TAG);
+        assert!((&mut waiting).now_or_never().is_none());
+        meet(&world).await?;
+        drop(into);
+        assert!(*waiting.await? == pattern(0, 100));
+    }
+    // These reuse its slot.
+    for _ in 0..4 {
+        world.keyed(1).barrier().await?;
     }
     Ok(())
 }

@@ -12,8 +12,8 @@ use super::channel::{Channel, invalid};
 use super::poller::Poller;
 use crate::Inbox;
 
-/// How much of a burst is gathered before it is written, and how much is taken while the socket is full.
-const BURST_BYTES: usize = 64 << 10;
+/// The most of a burst that is gathered before it is written, and that is taken while the socket is full.
+const BURST_BYTES: usize = 256 << 10;
 
 /// A frame that follows a write sooner than this, with no poll in between, is part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(20);
@@ -108,11 +108,18 @@ impl Link {
         self.burst.is_some()
     }
 
-    /// Takes a frame if there is room. It writes a lone one at once; the rest of a burst waits for a flush.
+    /// Takes a frame if there is room. It writes a lone one at once; the rest of a burst waits for a flush, or
+    /// until it is as long as a `chunk`.
     #[inline]
-    pub(super) fn send(&mut self, header: &Header, body: &[u8], poller: &Poller) -> bool {
+    pub(super) fn send(
+        &mut self,
+        header: &Header,
+        body: &[u8],
+        chunk: usize,
+        poller: &Poller,
+    ) -> bool {
         let queued = self.channel.queued();
-        let fits = queued + body.len() < BURST_BYTES;
+        let fits = queued + body.len() < chunk.min(BURST_BYTES);
         let hold = match (self.outlet, self.burst) {
             _ if !self.confirmed => return false,
             (Outlet::Open, Some(start)) => fits && (queued > 0 || start.elapsed() < BURST_GAP),

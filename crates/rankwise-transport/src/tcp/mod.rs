@@ -82,6 +82,8 @@ pub struct Tcp {
     /// `None` once this rank takes no more calls.
     lobby: ManuallyDrop<Option<Lobby>>,
     peers: ManuallyDrop<Vec<Peer>>,
+    /// The largest piece of a message.
+    chunk: usize,
     /// The peers that are not [`State::Idle`].
     active: PeerSet,
     /// The calls to be made, and when; `None` is at once.
@@ -165,6 +167,7 @@ impl Tcp {
             lobby: ManuallyDrop::new(Some(Lobby::new(listener, &poller)?)),
             poller,
             peers: ManuallyDrop::default(),
+            chunk: SMALL_CHUNK,
             active: PeerSet::default(),
             calls_due: Vec::new(),
             bursting: Vec::new(),
@@ -196,6 +199,10 @@ impl Tcp {
                 quiet: 0,
                 probed: 0,
             });
+        }
+        // With encryption they stay small, so that the receiver decrypts one while the sender encrypts the next.
+        if self.identity.tls.is_none() {
+            self.chunk = (CHUNKS_TOTAL / self.peers.len().max(1)).clamp(SMALL_CHUNK, MAX_BODY);
         }
         self.catch_up();
         if self.stage == Stage::Member {
@@ -324,12 +331,7 @@ impl Tcp {
 
 impl Transport for Tcp {
     fn limits(&self) -> Limits {
-        let chunk = match self.identity.tls {
-            // The receiver decrypts one while the sender encrypts the next.
-            Some(_) => SMALL_CHUNK,
-            None => (CHUNKS_TOTAL / self.peers.len()).clamp(SMALL_CHUNK, MAX_BODY),
-        };
-        Limits { whole: SMALL_CHUNK, chunk, pieces: 1 }
+        Limits { whole: SMALL_CHUNK, chunk: self.chunk, pieces: 1 }
     }
 
     fn send(&mut self, peer: PeerId, header: &Header, body: &[u8]) -> bool {
@@ -342,7 +344,7 @@ impl Transport for Tcp {
             return false;
         };
         let was_in_burst = link.in_burst();
-        let taken = link.send(header, body, &self.poller);
+        let taken = link.send(header, body, self.chunk, &self.poller);
         // With nobody to poll, it takes `service` to write what a burst has left.
         if self.poller.is_asleep() && link.needs_flush() {
             self.poller.ring();

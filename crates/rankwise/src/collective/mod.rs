@@ -52,7 +52,7 @@ pub(crate) use self::error::explain;
 pub use self::parts::Parts;
 pub use self::persistent::PersistentCollective;
 use self::request::Posted;
-pub use self::request::{Collective, InPlace, Moving};
+pub use self::request::{Collective, InPlace, Moving, Reduced};
 use crate::engine::{Content, Launch, Order};
 use crate::request::Ticket;
 use crate::{Comm, Error};

@@ -191,19 +191,20 @@ pub struct InPlace<V, R = V> {
 /// What an [`InPlace`] gives: the values `V`, or an option of them where some ranks get no result.
 pub trait Reduced<V>: 'static {
     /// Makes it from the values, if this rank gets any.
-    fn new(values: Option<V>) -> Self;
+    #[doc(hidden)]
+    fn from_values(values: Option<V>) -> Self;
 }
 
 impl<V: Values> Reduced<V> for V {
     #[inline(always)]
-    fn new(values: Option<V>) -> V {
+    fn from_values(values: Option<V>) -> V {
         values.expect("every rank gets a result")
     }
 }
 
 impl<V: Values> Reduced<V> for Option<V> {
     #[inline(always)]
-    fn new(values: Self) -> Self {
+    fn from_values(values: Self) -> Self {
         values
     }
 }
@@ -233,8 +234,8 @@ impl<V: Values, R: Reduced<V>> InPlace<V, R> {
     fn take_any_output(&mut self) -> Result<R, Failed<Option<V>>> {
         let (result, Some(values)) = (self.posted.take(), self.values.take()) else { not_ready() };
         match result {
-            Ok(Delivery::One(content)) => Ok(R::new(Some(self.restore(values, content)))),
-            Ok(_) => Ok(R::new(None)),
+            Ok(Delivery::One(content)) => Ok(R::from_values(Some(self.restore(values, content)))),
+            Ok(_) => Ok(R::from_values(None)),
             Err(failed) if self.is_lent => {
                 let Failed { error, buffer } = *failed;
                 Err(Failed::new(
@@ -257,7 +258,7 @@ impl<V: Values, R: Reduced<V>> Request for InPlace<V, R> {
             && let Some((words, length)) = self.posted.ticket.take_inline_delivery()
         {
             overwrite(values, &bytemuck::bytes_of(&words)[..length]);
-            return Ok(R::new(self.values.take()));
+            return Ok(R::from_values(self.values.take()));
         }
         self.take_any_output()
     }

@@ -7,7 +7,8 @@
 //!
 //! Each of the two writes and then reads what the other writes, which needs a fence on both sides. The newcomer pays
 //! for both, with `membarrier`: that has every running thread of the process fence where it stands. It takes some
-//! microseconds, so favours are granted at a bounded rate. Where the system refuses the call, none is granted.
+//! microseconds, so favours are granted at a bounded rate. Where the system refuses the call, none is granted; if it
+//! begins to only later, the last one is ended by waiting.
 
 #![allow(unsafe_code)]
 
@@ -272,9 +273,12 @@ impl<T: Guarded> Drop for Guard<'_, T> {
 mod tests {
     use super::*;
 
-    /// Two counts that are equal whenever the lock is free.
     #[derive(Default)]
-    struct Counts(u64, u64);
+    struct Counts {
+        total: u64,
+        is_in_use: bool,
+        clashes: u64,
+    }
 
     impl Guarded for Counts {
         fn has_deferred(&self) -> bool {
@@ -288,38 +292,44 @@ mod tests {
 
     fn count(lock: &Lock<Counts>) {
         let mut counts = lock.lock();
-        assert_eq!(counts.0, counts.1);
-        std::hint::black_box(&mut *counts).0 += 1;
-        std::hint::black_box(&mut *counts).1 += 1;
+        counts.clashes += u64::from(std::mem::replace(&mut counts.is_in_use, true));
+        std::hint::black_box(&mut *counts).total += 1;
+        std::hint::black_box(&mut *counts).is_in_use = false;
     }
 
     fn is_favoured(lock: &Lock<Counts>) -> bool {
         lock.favour.load(Relaxed) >> u8::BITS == THREAD.get()
     }
 
+    fn new_lock() -> Lock<Counts> {
+        membarrier(MembarrierCommand::RegisterPrivateExpedited)
+            .expect("these tests need membarrier");
+        Lock::new(Counts::default())
+    }
+
     #[test]
     fn a_thread_that_ends_a_favour_never_shares_the_lock_with_the_favoured_one() {
         const FAVOURS: u64 = 200;
-        let (lock, is_over) = (Lock::new(Counts::default()), AtomicBool::new(false));
-        let total: u64 = thread::scope(|scope| {
-            let regular =
-                || (0..).take_while(|_| !is_over.load(Relaxed)).map(|_| count(&lock)).count();
-            let regular = scope.spawn(regular);
+        let lock = new_lock();
+        let intrude = || {
             for _ in 0..FAVOURS {
-                while lock.favour.load(Relaxed) == NOBODY && !regular.is_finished() {
+                while lock.favour.load(Relaxed) == NOBODY {
                     thread::yield_now();
                 }
                 count(&lock);
             }
-            is_over.store(true, Relaxed);
-            FAVOURS + regular.join().unwrap() as u64
+        };
+        let regular = thread::scope(|scope| {
+            let intruder = scope.spawn(intrude);
+            (0..).take_while(|_| !intruder.is_finished()).map(|_| count(&lock)).count()
         });
-        assert_eq!(lock.lock().0, total);
+        let counts = lock.lock();
+        assert_eq!((counts.total, counts.clashes), (FAVOURS + regular as u64, 0));
     }
 
     #[test]
     fn a_favour_passes_from_a_thread_that_has_ended_and_outlasts_an_absence() {
-        let lock = Lock::new(Counts::default());
+        let lock = new_lock();
         let earn_favour = || {
             while !is_favoured(&lock) {
                 count(&lock);
@@ -328,11 +338,11 @@ mod tests {
         thread::scope(|scope| scope.spawn(earn_favour).join().unwrap());
         earn_favour();
         let mut counts = lock.lock();
-        let before = counts.0;
+        let before = counts.total;
         counts.unlocked(|| count(&lock));
         assert!(is_favoured(&lock));
         counts.unlocked(|| thread::scope(|scope| scope.spawn(|| count(&lock)).join().unwrap()));
         assert!(!is_favoured(&lock));
-        assert_eq!(counts.0, before + 2);
+        assert_eq!(counts.total, before + 2);
     }
 }

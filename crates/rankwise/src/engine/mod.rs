@@ -1,6 +1,6 @@
 //! The driver that joins the protocol and the transports to tasks.
 //!
-//! One lock guards the whole [`State`]. No task is spawned: whoever waits takes the lock and polls the transports
+//! One [`lock`] guards the whole [`State`]. No task is spawned: whoever waits takes the lock and polls the transports
 //! ([`waiting`]), as far as [`pace`] allows, and the [`backstop`] thread does so when nobody else does. Users' code never
 //! runs under the lock: wakers, destructors and log events wait until it is released, and a container is asked for its
 //! elements [beforehand](held).
@@ -132,12 +132,19 @@ impl Locked<'_> {
     /// Drives the engine on a task's behalf, and returns whether anything happened.
     #[inline]
     fn turn(&mut self) -> bool {
-        self.engine.turns.store(self.engine.turns.load(Relaxed) + 1, Relaxed);
-        let is_busy = self.exchange();
+        let is_busy = self.move_frames();
         if is_busy && self.collectives.has_tasks() {
             self.work();
             self.settle();
         }
+        is_busy
+    }
+
+    /// Like [`turn`](Self::turn), but leaves collectives' copies and reductions, which may be a user's code.
+    #[inline]
+    fn move_frames(&mut self) -> bool {
+        self.engine.turns.store(self.engine.turns.load(Relaxed) + 1, Relaxed);
+        let is_busy = self.exchange();
         if is_busy && self.slots.abort.is_some() {
             self.engine.bell.ring();
         }

@@ -33,6 +33,12 @@ pub(super) struct Waiter {
     place: Option<u32>,
 }
 
+impl Waiter {
+    pub(super) fn is_listed(self) -> bool {
+        self.place.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Baton {
     holder: Token,

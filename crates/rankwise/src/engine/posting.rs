@@ -78,7 +78,7 @@ impl Engine {
         if state.endpoint.pending_sends() > 1 {
             // A task that posts a series of long sends would otherwise leave their receiver idle until it waits.
             for _ in 0..(length / BYTES_PER_TURN).min(MOST_TURNS) {
-                if !locked.turn() {
+                if !locked.move_frames() {
                     break;
                 }
             }

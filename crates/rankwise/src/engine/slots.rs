@@ -236,6 +236,7 @@ impl Slots {
         self.vacant.push(token);
         self.unseen = self.unseen.saturating_sub(1);
         let slot = &mut self.slots[token as usize];
+        debug_assert!(!slot.waiter.is_listed(), "a request leaves the pace before its slot");
         (slot.is_occupied, slot.is_landing, slot.senders) = (false, false, None);
         let outcome = slot.outcome.take().expect("only a request that has ended is taken");
         Finished { outcome, sink: slot.sink.take().map(Held::into_box) }

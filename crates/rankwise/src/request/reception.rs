@@ -189,10 +189,7 @@ impl Reception {
         let ticket = self.ticket.as_mut()?;
         let (arrival, words) = match ticket.take_if_inline(self.element) {
             Found::Inline(arrival, words) => (arrival, words),
-            Found::Elsewhere => {
-                self.stage = Stage::Delivered;
-                return self.try_take_allocated();
-            }
+            Found::Elsewhere => return self.try_take_allocated(),
             Found::Nothing => return None,
         };
         if !arrival.length.is_multiple_of(size_of::<T>()) {

@@ -29,7 +29,7 @@ use crate::reduce::Reducer;
 const MOST_AWAITED: usize = 16;
 /// The most registers of a schedule that is worth starting this way.
 const MOST_REGISTERS: usize = 64;
-/// How many schedules are kept at hand.
+/// For how many different calls a plan is kept at hand.
 const KEPT_PLANS: usize = 32;
 
 /// The place for the one collective that takes the short cut.
@@ -40,7 +40,7 @@ pub(in crate::engine) struct Brief {
     scratch: Scratch,
     /// Whose message each register that is receiving waits for. No peer is here twice.
     awaited: Vec<(PeerId, Register)>,
-    /// Copies from the rosters' own lists, which can be read with no further lock or count.
+    /// What recent calls have needed, which can be read with no further lock or count.
     plans: Vec<Plan>,
     /// The plan that was used last.
     latest: usize,

@@ -67,7 +67,11 @@ impl Tickets {
     #[inline]
     pub(super) fn gather(&mut self, mut report: impl FnMut(usize)) {
         let (news, waker) = &self.news;
-        while news.is_raised() && news.is_raised.swap(false, AcqRel) {
+        for pass in (0..).take_while(|_| news.is_raised() && news.is_raised.swap(false, AcqRel)) {
+            if pass >= 2 {
+                // A thread that is half way through a wake keeps this going, and may need the core to finish.
+                std::thread::yield_now();
+            }
             let mut context = Context::from_waker(waker);
             while let Poll::Ready(Some(place)) = self.pending.poll_next_unpin(&mut context) {
                 self.wakers[place].take().map(|spent| self.places.remove(&spent.data().addr()));
