@@ -21,6 +21,8 @@ use crate::reduce::Reducer;
 
 /// The most bytes, of all operands together, that are copied or reduced under the engine's lock.
 const UNDER_LOCK: usize = 32 << 10;
+/// A longer copy is made there too, if one for every rank would come to no more than this: some 25 µs.
+const COPIES_UNDER_LOCK: usize = 512 << 10;
 
 /// What becomes of a register that is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,7 +195,7 @@ impl Run {
         }
         let mut copy =
             port.allocate(length, reader).map_err(|why| Stop::Failed(self.refusal(why)))?;
-        if 2 * length <= UNDER_LOCK {
+        if 2 * length <= UNDER_LOCK || length * self.roster.size() <= COPIES_UNDER_LOCK {
             copy.copy_from_slice(self.content(register).bytes());
             return Ok(Content::Buffer(copy));
         }
