@@ -67,7 +67,6 @@ impl Transport for Loopback {
         true
     }
 
-    #[inline]
     fn poll(&mut self, inbox: &mut dyn Inbox) -> bool {
         if self.is_empty() {
             return false;

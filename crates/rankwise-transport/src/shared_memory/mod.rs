@@ -306,7 +306,6 @@ impl Transport for SharedMemory {
         self.pool.arena().offset_of(body).is_some()
     }
 
-    #[inline]
     fn poll(&mut self, inbox: &mut dyn Inbox) -> bool {
         (0..self.linked.len())
             .fold(false, |any, index| self.poll_link(self.linked[index], inbox) | any)

@@ -222,7 +222,6 @@ impl Writer {
 
     /// Claims from the reader's cache the lines that another frame like the last would write, so that it need not wait
     /// for them. The next cell is left alone, since the reader is about to look at it.
-    #[inline]
     pub(super) fn prepare(&self, body: usize) {
         let ahead = match self.burst {
             0 | 1 => 0..0,

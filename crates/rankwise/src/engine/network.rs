@@ -78,7 +78,6 @@ impl Network {
         [Some(&mut self.loopback as &mut dyn Transport), shared, remote].into_iter().flatten()
     }
 
-    #[inline]
     fn transport(&mut self, peer: PeerId) -> &mut dyn Transport {
         match (self.routes[peer.index()], &mut self.shared, &mut self.remote) {
             (Route::SharedMemory, Some(shared), _) => shared,
@@ -87,7 +86,6 @@ impl Network {
         }
     }
 
-    #[inline]
     pub(super) fn poll(&mut self, inbox: &mut dyn Inbox) -> bool {
         self.poll_own_frames(inbox)
             | self.shared.as_mut().is_some_and(|shared| shared.poll(inbox))
@@ -204,7 +202,6 @@ impl Wire<Parcel> for Network {
         }
     }
 
-    #[inline]
     fn lend(&mut self, peer: PeerId, header: &Header, parcel: &mut Parcel) -> Lending {
         match parcel {
             Parcel::View(view) if view.len() >= SHORTEST_LOAN => {

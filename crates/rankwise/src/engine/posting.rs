@@ -101,7 +101,10 @@ impl Engine {
             (Some(sink), Some(source), Some(tag)) => {
                 self.receive_exactly_into(context, source, tag, element, sink)
             }
-            (sink, ..) => self.receive_any(Pattern { context, source, tag }, element, sink, group),
+            (sink, ..) => {
+                let pattern = Pattern { context, source, tag };
+                self.listen_for_any(Operation::Receive { pattern, element }, sink, group)
+            }
         }
     }
 
@@ -136,18 +139,17 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn receive_any(
+    fn listen_for_any(
         &self,
-        pattern: Pattern,
-        element: u64,
+        operation: Operation,
         sink: Option<Box<dyn Sink>>,
         group: &Arc<Group>,
     ) -> Token {
-        self.listen(|| Operation::Receive { pattern, element }, sink, Some(group), |_, _| {})
+        self.listen(|| operation, sink, Some(group), |_, _| {})
     }
 
     pub(crate) fn probe(&self, pattern: Pattern, group: &Arc<Group>) -> Token {
-        self.listen(|| Operation::Probe { pattern }, None, Some(group), |_, _| {})
+        self.listen_for_any(Operation::Probe { pattern }, None, group)
     }
 
     /// The operation is made afresh for each use, which keeps it out of memory.

@@ -343,7 +343,6 @@ impl Owner for Slots {
     type Source = Parcel;
     type Body = Body;
 
-    #[inline(always)]
     fn copy(&mut self, receive: Option<Token>, arrival: &Arrival, bytes: &[u8]) -> Body {
         let Some(mut sink) = self.take_sink(receive, arrival) else {
             // The heap gives memory of this size back to the system too readily for a stream of messages.

@@ -40,7 +40,6 @@ pub(super) struct State {
 
 impl State {
     /// Receives and sends a bounded amount, and returns whether there was any.
-    #[inline]
     pub(super) fn exchange(&mut self) -> bool {
         let mut is_busy = self.with_inbox(Network::poll);
         if self.endpoint.needs_flush() || self.collectives.has_tasks() {
@@ -200,7 +199,6 @@ impl Dispatch<'_> {
 }
 
 impl Inbox for Dispatch<'_> {
-    #[inline]
     fn frame(&mut self, peer: PeerId, header: &Header, body: &[u8]) {
         self.handle(peer, header, Carried::Copied(body));
     }

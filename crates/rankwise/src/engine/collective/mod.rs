@@ -168,7 +168,6 @@ impl Engine {
 
     /// Starts a collective, and returns the slot of its request. With a `refusal` it fails at once,
     /// here and on the other ranks.
-    #[inline]
     pub(crate) fn start_collective(
         &self,
         launch: Launch,
@@ -266,7 +265,6 @@ impl State {
         }
     }
 
-    #[inline]
     fn end_run(&mut self, id: u32, delivery: Delivery) {
         let Run { roster, request, envelope, is_keyed, reducer, mut scratch, .. } =
             self.collectives.runs.remove(id as usize);

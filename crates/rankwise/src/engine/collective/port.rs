@@ -82,7 +82,6 @@ impl Port<'_> {
     }
 
     /// Posts a receive. The message lands in `buffer` only if it is copied and has the envelope's signature.
-    #[inline]
     pub(super) fn receive(
         &mut self,
         errand: Errand,

@@ -105,7 +105,6 @@ pub(super) struct Run {
 }
 
 impl Run {
-    #[inline]
     pub(super) fn new(
         id: u32,
         request: Token,
@@ -144,7 +143,6 @@ impl Run {
     }
 
     /// Takes steps until one must wait, or the collective is over.
-    #[inline]
     pub(super) fn advance(&mut self, port: &mut Port<'_>) -> Result<Delivery, Stop> {
         loop {
             let schedule = Arc::clone(&self.schedule);
@@ -245,7 +243,6 @@ impl Run {
     }
 
     /// Acts on the end of a send or a receive. `sink` is the buffer of one whose message is not in it.
-    #[inline]
     pub(super) fn on_transfer(
         &mut self,
         register: Option<Register>,

@@ -346,7 +346,6 @@ impl Run {
 
 impl Scratch {
     /// Reduces terms of `length` bytes each if that can be done under the lock, and returns whether it could.
-    #[inline]
     pub(super) fn try_to_combine(
         &mut self,
         Combine { terms, last }: &Combine,
