@@ -66,7 +66,7 @@ impl<O: Owner> Endpoint<O> {
             return Ok(());
         }
         let body = match carried {
-            Carried::Copied(bytes) => owner.copy(None, &arrival, bytes),
+            Carried::Copied(bytes) => owner.copy(&arrival, bytes),
             Carried::Lent(body, _) => body,
         };
 

@@ -117,13 +117,13 @@ pub trait Owner {
     /// The payload of a received message, whole or in the making.
     type Body;
 
-    /// Keeps a whole message, for the given receive if it has matched one.
-    fn copy(&mut self, receive: Option<Token>, arrival: &Arrival, bytes: &[u8]) -> Self::Body;
+    /// Keeps a whole message in memory of its own.
+    fn copy(&mut self, arrival: &Arrival, bytes: &[u8]) -> Self::Body;
 
     /// Ends a receive with a whole message: [`copy`](Self::copy) and [`received`](Self::received) in one.
     #[inline]
     fn deliver(&mut self, receive: Token, arrival: Arrival, bytes: &[u8]) {
-        let body = self.copy(Some(receive), &arrival, bytes);
+        let body = self.copy(&arrival, bytes);
         self.received(receive, arrival, Some(body));
     }
 

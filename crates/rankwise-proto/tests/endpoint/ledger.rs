@@ -21,7 +21,7 @@ impl Owner for Ledger {
     type Source = Vec<u8>;
     type Body = Vec<u8>;
 
-    fn copy(&mut self, _: Option<Token>, _: &Arrival, bytes: &[u8]) -> Vec<u8> {
+    fn copy(&mut self, _: &Arrival, bytes: &[u8]) -> Vec<u8> {
         bytes.to_vec()
     }
 

@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rankwise_launch::background::start_thread;
 use rustix::thread::{MembarrierCommand, membarrier};
 
 /// How many times in a row a thread takes the lock before it is favoured.
@@ -184,10 +185,12 @@ fn can_fence_all_threads() -> bool {
     static REGISTRATION: Once = Once::new();
     // The kernel takes tens of milliseconds over it.
     REGISTRATION.call_once(|| {
-        let _ = thread::Builder::new().name("rankwise-fence".into()).spawn(|| {
-            IS_REGISTERED
-                .store(membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok(), Release);
-        });
+        let register = || {
+            let outcome = membarrier(MembarrierCommand::RegisterPrivateExpedited);
+            IS_REGISTERED.store(outcome.is_ok(), Release);
+        };
+        let _ =
+            start_thread(thread::Builder::new().name("rankwise-fence".into()), Box::new(register));
     });
     IS_REGISTERED.load(Acquire)
 }

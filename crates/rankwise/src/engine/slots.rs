@@ -323,7 +323,7 @@ impl Slots {
 
     #[inline(never)]
     fn deliver_long(&mut self, receive: Token, arrival: Arrival, bytes: &[u8]) {
-        let body = self.copy(None, &arrival, bytes);
+        let body = self.copy(&arrival, bytes);
         self.received(receive, arrival, Some(body));
     }
 
@@ -343,15 +343,11 @@ impl Owner for Slots {
     type Source = Parcel;
     type Body = Body;
 
-    fn copy(&mut self, receive: Option<Token>, arrival: &Arrival, bytes: &[u8]) -> Body {
-        let Some(mut sink) = self.take_sink(receive, arrival) else {
-            // The heap gives memory of this size back to the system too readily for a stream of messages.
-            let pooled =
-                (bytes.len() > LONGEST_ON_HEAP).then(|| self.pool.copied(bytes).ok()).flatten();
-            return pooled.map_or_else(|| Body::Stored(Stored::copy(bytes)), Body::Pooled);
-        };
-        sink.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
-        Body::Landed(sink)
+    fn copy(&mut self, _: &Arrival, bytes: &[u8]) -> Body {
+        // The heap gives memory of this size back to the system too readily for a stream of messages.
+        let pooled =
+            (bytes.len() > LONGEST_ON_HEAP).then(|| self.pool.copied(bytes).ok()).flatten();
+        pooled.map_or_else(|| Body::Stored(Stored::copy(bytes)), Body::Pooled)
     }
 
     /// The commonest cases are written out, so that their outcomes are made in the slot and not copied there.

@@ -219,6 +219,7 @@ impl Brief {
     }
 }
 
+/// It is kept out of line, or the compiler would merge it with the case that `end_brief` writes out.
 #[inline(never)]
 fn finish(slots: &mut Slots, request: Token, delivery: Delivery) {
     slots.finish(request, Outcome::Collective(delivery));
