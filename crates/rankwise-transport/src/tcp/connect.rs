@@ -24,8 +24,20 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 pub(super) struct Call {
     attempt: Option<Greeting>,
     pause: Duration,
-    /// What ended the last attempt.
+    /// What ended the last attempt, unless the next has gone unanswered.
     pub(super) failure: Option<io::Error>,
+    /// Whether the watch has ticked since the attempt began.
+    has_waited: bool,
+}
+
+impl Call {
+    /// Forgets a failure that a whole tick of silence has followed. It may have been no more than the hanging up on
+    /// a call that crossed with the peer's own, just before the network was cut.
+    pub(super) fn tick(&mut self) {
+        if self.attempt.is_some() && mem::replace(&mut self.has_waited, true) {
+            self.failure = None;
+        }
+    }
 }
 
 impl Tcp {
@@ -34,7 +46,7 @@ impl Tcp {
     pub(super) fn call(&mut self, peer: PeerId) {
         let entry = &self.peers[peer.index()];
         if matches!(entry.state, State::Idle) && entry.fate.is_none() && peer != self.identity.me {
-            let call = Call { attempt: None, pause: FIRST_PAUSE, failure: None };
+            let call = Call { attempt: None, pause: FIRST_PAUSE, failure: None, has_waited: false };
             self.set_state(peer, State::Calling(Box::new(call)));
             self.calls_due.push((peer, None));
             self.poller.ring();
@@ -56,7 +68,7 @@ impl Tcp {
                     self.poller.watch(&greeting.channel, Source::Call(peer)).map(|()| greeting)
                 });
             match attempt {
-                Ok(greeting) => call.attempt = Some(greeting),
+                Ok(greeting) => (call.attempt, call.has_waited) = (Some(greeting), false),
                 Err(error) => self.fail_attempt(peer, error, now),
             }
         }

@@ -119,6 +119,9 @@ impl Tcp {
         for &peer in self.active.clone().iter() {
             let entry = &mut self.peers[peer.index()];
             let must_end = self.stage == Stage::Closing || entry.fate.is_some() && entry.reportable;
+            if let State::Calling(call) = &mut entry.state {
+                call.tick();
+            }
             let mut is_quiet = true;
             if let Some(link) = entry.link() {
                 let received = mem::take(&mut link.pulse.received);
