@@ -96,6 +96,17 @@ fn a_peer_that_one_rank_cannot_reach_is_gone_for_all() {
 }
 
 #[test]
+fn a_peer_that_hangs_up_once_and_then_says_nothing_is_silent() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut network = watchful(5);
+    network.contacts[0][2].address = listener.local_addr().unwrap();
+    let mut job = settled(network);
+    assert!(!job.try_send(0, 2, &frame(0, 8)));
+    job.run_beside(|| drop(listener.accept().unwrap()));
+    assert_eq!(job.departure(0, 2), Departure::Silent);
+}
+
+#[test]
 fn leaving_does_not_wait_for_ever_on_a_silent_rank() {
     let mut job = settled(watchful(3));
     freeze(&mut job, 1..2, true);
