@@ -1,30 +1,48 @@
 //! The workloads of two ranks whose payloads start and end in private memory.
 
 use bytemuck::cast_slice_mut;
+use rankwise::Buffer;
+use rankwise::memory::SharedPool;
 use rankwise_benches::Result;
-use rankwise_benches::workload::{Workload, check, stamp, term, total, window};
+use rankwise_benches::workload::{Memory, Workload, check, stamp, term, total, window};
 
 use crate::job::Rank;
 use crate::wire::Wire;
 
 pub(crate) const WORKLOADS: [&str; 4] = ["pingpong", "broadcast", "stream", "allreduce"];
 
-pub(crate) fn time(rank: &Rank, workload: &Workload, wire: impl Wire) -> Result<f64> {
+pub(crate) fn time(
+    rank: &Rank,
+    workload: &Workload,
+    memory: Memory,
+    wire: impl Wire,
+) -> Result<f64> {
     // A stream of bytes has no empty message.
-    let (words, link) = ((workload.size / 8).max(1), Link { rank, wire });
+    let (words, link) = ((workload.size / 8).max(1), Link { rank, memory, wire });
     match workload.name.as_str() {
         "stream" => link.stream(words, window(workload.size)),
         "allreduce" => link.all_reduce(words),
-        name => link.pingpong(words, name == "broadcast"),
+        name => link.pingpong(words, name == "broadcast" || memory == Memory::Pool),
     }
 }
 
 struct Link<'a, W> {
     rank: &'a Rank<'a>,
+    memory: Memory,
     wire: W,
 }
 
 impl<W: Wire> Link<'_, W> {
+    /// The same kind of memory as `workloads` would have: a pool's has huge pages.
+    fn allocate(&self, words: usize) -> Result<Buffer<u64>> {
+        Ok(match self.memory {
+            Memory::Pool => {
+                SharedPool::new()?.allocate_bytes(8 * words)?.cast().map_err(|_| "unaligned")?
+            }
+            Memory::Vec => vec![0; words].into(),
+        })
+    }
+
     /// Repeats a read or write of `words` from the byte `done` on, until that is at least `enough`.
     #[inline]
     fn transfer(
@@ -51,9 +69,9 @@ impl<W: Wire> Link<'_, W> {
         self.transfer(W::read, words, 0, size_of_val(words)).map(drop)
     }
 
-    /// A broadcast is the same with one buffer in place of two.
+    /// A broadcast is the same with one buffer in place of two, as is a ping-pong in a pool's buffers.
     fn pingpong(mut self, words: usize, has_one_buffer: bool) -> Result<f64> {
-        let (rank, mut out, mut inbox) = (self.rank, vec![0; words], vec![0; words]);
+        let (rank, mut out, mut inbox) = (self.rank, self.allocate(words)?, self.allocate(words)?);
         rank.time(1, |round| {
             let value = stamp(round, round % 2, 0);
             if round % 2 == rank.number {
@@ -67,7 +85,8 @@ impl<W: Wire> Link<'_, W> {
     }
 
     fn stream(mut self, words: usize, width: usize) -> Result<f64> {
-        let (rank, batch, mut window) = (self.rank, self.wire.batch(), vec![0; words * width]);
+        let (rank, batch, mut window) =
+            (self.rank, self.wire.batch(), self.allocate(words * width)?);
         rank.time(width, |round| {
             let mut done = 0;
             for index in 0..width {
@@ -92,10 +111,10 @@ impl<W: Wire> Link<'_, W> {
     /// Each sends all its values, and adds the other's to those that have left. On two ranks that
     /// moves no more than reducing a half each would.
     fn all_reduce(mut self, words: usize) -> Result<f64> {
-        let (rank, depth, mut values) = (self.rank, self.wire.depth(), vec![0_u64; words]);
+        let (rank, depth, mut values) = (self.rank, self.wire.depth(), self.allocate(words)?);
         rank.time(1, |round| {
             values.fill(bytemuck::cast([term(round, rank.number); 2]));
-            let (bytes, mut sent, mut added) = (cast_slice_mut(&mut values), 0, 0);
+            let (bytes, mut sent, mut added) = (cast_slice_mut(&mut values[..]), 0, 0);
             while added < bytes.len() {
                 let ahead = bytes.len().min(added + depth);
                 if sent < ahead && (ahead - sent >= depth / 2 || ahead == bytes.len()) {

@@ -10,7 +10,7 @@ use rankwise_benches::Result;
 use rankwise_benches::workload::{Workload, check_sum, stamp, term, total, window};
 
 use crate::job::{Rank, Slot};
-use crate::system::{cast, copy};
+use crate::system::{cast, clear, copy};
 
 type Words = [Cell<u64>];
 
@@ -21,6 +21,8 @@ pub(crate) enum Blocks {
     LastRead,
     /// The next of so many of the writer's own.
     Rotating(usize),
+    /// The same, [cleared](clear) before it is filled.
+    Cleared(usize),
 }
 
 impl Blocks {
@@ -39,16 +41,35 @@ impl Blocks {
         let deepest = ((4 << 20) / bytes.max(1)).clamp(shallowest, 512).next_power_of_two();
         let mut choices = [shallowest, deepest.min(8), deepest].map(Self::Rotating).to_vec();
         choices.dedup();
+        if size >= 1 << 10 {
+            choices.extend([Self::Cleared(shallowest), Self::Cleared(deepest)]);
+        }
         if name != "stream" && (ranks == 2 || matches!(name, "broadcast" | "alltoall")) {
             choices.push(Self::LastRead);
         }
         choices
     }
+
+    /// How many blocks of its own a writer has, unless it has none.
+    fn depth(self) -> Option<usize> {
+        match self {
+            Self::LastRead => None,
+            Self::Rotating(depth) | Self::Cleared(depth) => Some(depth),
+        }
+    }
+
+    #[inline]
+    fn fill(self, block: &Words, value: u64) {
+        if let Self::Cleared(_) = self {
+            clear(block);
+        }
+        fill(block, value);
+    }
 }
 
 pub(crate) fn time(rank: &Rank, workload: &Workload, blocks: Blocks) -> Result<f64> {
     let (size, words, me) = (workload.size, workload.size / 8, rank.number);
-    let write = |round, to, block: &Words| fill(block, stamp(round, me, to));
+    let write = |round, to, block: &Words| blocks.fill(block, stamp(round, me, to));
     let read = |round, from, block: &Words| check(block, stamp(round, from, 0));
     match workload.name.as_str() {
         "pingpong" | "broadcast" => broadcast(rank, words, blocks),
@@ -86,7 +107,7 @@ pub(crate) fn time(rank: &Rank, workload: &Workload, blocks: Blocks) -> Result<f
             let (mesh, own) = (Mesh::new(rank, words, blocks, true), vec![Cell::new(0); words]);
             rank.time(1, |round| {
                 let read = |from, part: &Words| check(part, stamp(round, from, me));
-                write(round, me, &own);
+                fill(&own, stamp(round, me, me));
                 read(me, &own)?;
                 mesh.exchange(round, |to, out| write(round, to, out), read)
             })
@@ -125,16 +146,13 @@ pub(crate) fn add(terms: &[Cell<f32>], sums: &[Cell<f32>]) {
 /// The root rotates, so on two ranks this is a ping-pong. By its turn, a root has heard from every
 /// rank that it has read all but the last `ranks - 2` blocks.
 fn broadcast(rank: &Rank, words: usize, blocks: Blocks) -> Result<f64> {
-    let count = match blocks {
-        Blocks::LastRead => rank.ranks - 1,
-        Blocks::Rotating(depth) => depth * rank.ranks,
-    };
+    let count = blocks.depth().map_or(rank.ranks - 1, |depth| depth * rank.ranks);
     let slots = rank.slots(count, words);
     let mut turns = slots.iter().cycle().zip((0..rank.ranks).cycle());
     rank.time(1, |round| {
         let (slot, root) = turns.next().ok_or("there is no slot")?;
         if root == rank.number {
-            fill(slot.words, stamp(round, root, 0));
+            blocks.fill(slot.words, stamp(round, root, 0));
             slot.publish(round + 1);
             return Ok(());
         }
@@ -144,13 +162,13 @@ fn broadcast(rank: &Rank, words: usize, blocks: Blocks) -> Result<f64> {
 }
 
 fn stream(rank: &Rank, words: usize, width: usize, blocks: Blocks) -> Result<f64> {
-    let depth = if let Blocks::Rotating(depth) = blocks { depth } else { 1 };
+    let depth = blocks.depth().unwrap_or(1);
     let (slots, reply) = (rank.slots(depth * width, words), rank.slots(1, 0)[0]);
     let mut windows = slots.chunks(width).cycle();
     rank.time(width, |round| {
         for (index, slot) in windows.next().into_iter().flatten().enumerate() {
             if rank.number == 0 {
-                fill(slot.words, stamp(round, 0, index));
+                blocks.fill(slot.words, stamp(round, 0, index));
                 slot.publish(round + 1);
             } else {
                 rank.wait(slot, round + 1);
@@ -208,7 +226,7 @@ struct Mesh<'a> {
 
 impl<'a> Mesh<'a> {
     fn new(rank: &'a Rank<'a>, words: usize, blocks: Blocks, is_personal: bool) -> Self {
-        let depth = if let Blocks::Rotating(depth) = blocks { depth } else { 1 };
+        let depth = blocks.depth().unwrap_or(1);
         let slots =
             rank.slots(depth * rank.ranks * if is_personal { rank.ranks } else { 1 }, words);
         Self { rank, peers: rank.others.clone(), is_whole: true, is_personal, blocks, slots }
@@ -216,10 +234,10 @@ impl<'a> Mesh<'a> {
 
     #[inline]
     fn slot(&self, round: usize, from: usize, to: usize) -> &Slot<'a> {
-        let (turn, from, to) = match self.blocks {
-            Blocks::LastRead if round % 2 == 1 => (0, to, from),
-            Blocks::LastRead => (0, from, to),
-            Blocks::Rotating(depth) => (round & (depth - 1), from, to),
+        let (turn, from, to) = match self.blocks.depth() {
+            None if round % 2 == 1 => (0, to, from),
+            None => (0, from, to),
+            Some(depth) => (round & (depth - 1), from, to),
         };
         let writer = turn * self.rank.ranks + from;
         &self.slots[if self.is_personal { writer * self.rank.ranks + to } else { writer }]

@@ -93,7 +93,9 @@ impl Arguments {
         let can_copy = ranks == 2 && copied::WORKLOADS.contains(&name);
         let mut ways = Vec::new();
         if self.tcp {
-            ways.extend([32 << 10, 128 << 10, 512 << 10].map(|chunk| Way::Socket { chunk }));
+            ways.extend(
+                [32 << 10, 128 << 10, 256 << 10, 1 << 20].map(|chunk| Way::Socket { chunk }),
+            );
             ways.retain(|_| can_copy);
             return ways;
         }
@@ -115,12 +117,15 @@ impl Arguments {
         job::run(self.ranks.into(), trials, |rank| match way {
             Way::InPlace(blocks) => in_place::time(rank, workload, blocks),
             Way::Pieces => in_place::all_reduce_in_pieces(rank, workload.size / 8),
-            Way::Pipe { capacity, chunk, rings } => {
-                copied::time(rank, workload, Pipe::new(rank, capacity, chunk, rings))
-            }
+            Way::Pipe { capacity, chunk, rings } => copied::time(
+                rank,
+                workload,
+                self.workloads.buffers,
+                Pipe::new(rank, capacity, chunk, rings),
+            ),
             Way::Socket { chunk } => {
                 let stream = &sockets.as_ref().ok_or("there is no socket")?[rank.number];
-                copied::time(rank, workload, Socket::new(stream, chunk)?)
+                copied::time(rank, workload, self.workloads.buffers, Socket::new(stream, chunk)?)
             }
         })
     }

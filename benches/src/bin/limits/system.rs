@@ -5,34 +5,38 @@
 
 #![allow(unsafe_code)]
 
+use std::alloc::Layout;
 use std::cell::Cell;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr, slice};
 
 use bytemuck::Pod;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+use rankwise::memory::Mapping;
+use rankwise_benches::Result;
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::process::Pid;
 
 /// Address space. Only what is touched takes memory.
 const LENGTH: usize = 32 << 30;
 const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// `MADV_COLLAPSE`, which makes huge pages whatever the system's settings.
+const COLLAPSE: i32 = 25;
 
 /// A zeroed mapping that is handed out from its start. Processes that ask for the same things in the
 /// same order get the same memory.
 pub(crate) struct Arena {
-    start: *mut u8,
+    mapping: Mapping,
     used: Cell<usize>,
 }
 
 impl Arena {
-    pub(crate) fn new() -> io::Result<Self> {
-        let (access, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
-        // SAFETY: the kernel chooses the address, so no mapping is replaced.
-        let start = unsafe { mmap_anonymous(ptr::null_mut(), LENGTH, access, flags) }?;
-        // SAFETY: this advice changes no content. A kernel without huge pages refuses it.
-        let _ = unsafe { madvise(start, LENGTH, Advice::LinuxHugepage) };
-        Ok(Self { start: start.cast(), used: Cell::new(0) })
+    pub(crate) fn new() -> Result<Self> {
+        let file = memfd_create("limits", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, LENGTH as u64)?;
+        let mapping = Mapping::shared(file.as_fd(), Layout::from_size_align(LENGTH, HUGE_PAGE)?)?;
+        Ok(Self { mapping, used: Cell::new(0) })
     }
 
     /// A flag at the start of a cache line, and `len` words: in that line if they fit, or else after it.
@@ -40,21 +44,39 @@ impl Arena {
         let flag = self.used.get().next_multiple_of(CACHE_LINE);
         let words = flag + if len < CACHE_LINE / 8 { 8 } else { CACHE_LINE };
         assert!(len <= LENGTH.saturating_sub(words) / 8 && words <= LENGTH, "the arena is full");
-        self.used.set(words + 8 * len);
+        let (start, end) = (self.mapping.start().as_ptr(), words + 8 * len);
+        for page in (self.used.replace(end).next_multiple_of(HUGE_PAGE)..end).step_by(HUGE_PAGE) {
+            // SAFETY: the page is in the mapping, and neither advice changes it. Both may be refused.
+            unsafe {
+                libc::madvise(start.add(page).cast(), 1, libc::MADV_POPULATE_WRITE);
+                libc::madvise(start.add(page).cast(), HUGE_PAGE, COLLAPSE);
+            }
+        }
         // SAFETY: both lie in the mapping, which outlives the borrow of `self`. They are aligned,
         // are handed out once, and are valid with any bits.
         unsafe {
-            let words = slice::from_raw_parts(self.start.add(words).cast(), len);
-            (AtomicU64::from_ptr(self.start.add(flag).cast()), words)
+            let words = slice::from_raw_parts(start.add(words).cast(), len);
+            (AtomicU64::from_ptr(start.add(flag).cast()), words)
         }
     }
 }
 
-impl Drop for Arena {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and all that was handed out borrowed `self`.
-        let _ = unsafe { munmap(self.start.cast(), LENGTH) };
+/// Zeroes words by the processor's string instruction. That takes their lines from another core without their old
+/// contents, which on some processors makes writing them much faster.
+#[inline]
+pub(crate) fn clear(words: &[Cell<u64>]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this writes only `words`, as `Cell`s allow; the direction flag is clear on entry.
+    unsafe {
+        std::arch::asm!(
+            "rep stosq",
+            inout("rdi") words.as_ptr() => _,
+            inout("rcx") words.len() => _,
+            in("rax") 0,
+            options(nostack, preserves_flags),
+        );
     }
+    let _ = words;
 }
 
 /// The same memory as other elements, of which it must hold a whole number, aligned.
