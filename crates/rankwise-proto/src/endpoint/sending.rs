@@ -103,17 +103,46 @@ impl<O: Owner> Endpoint<O> {
         envelope: Envelope,
         bytes: &[u8],
     ) -> bool {
+        self.send_at_once(
+            peer,
+            envelope,
+            bytes.len(),
+            #[inline(always)]
+            |header| bytes.len() <= wire.limits(peer).whole && wire.send(peer, header, bytes),
+        )
+    }
+
+    /// Like [`try_send`](Self::try_send), for a message that can travel by reference.
+    pub fn try_lend(
+        &mut self,
+        wire: &mut impl Wire<O::Source>,
+        peer: PeerId,
+        envelope: Envelope,
+        source: &mut O::Source,
+    ) -> bool {
+        self.send_at_once(peer, envelope, source.as_ref().len(), |header| {
+            wire.lend(peer, header, source) == Lending::Lent
+        })
+    }
+
+    #[inline(always)]
+    fn send_at_once(
+        &mut self,
+        peer: PeerId,
+        envelope: Envelope,
+        length: usize,
+        write: impl FnOnce(&Header) -> bool,
+    ) -> bool {
         if self.is_revoked(envelope.context) {
             return false;
         }
         let state = &mut self.peers[peer.index()];
-        let (outbox, cost) = (&mut state.outbox, bytes.len() + MESSAGE_COST);
+        let (outbox, cost) = (&mut state.outbox, length + MESSAGE_COST);
         let sent = state.departure.is_none()
             && outbox.control.is_empty()
             && outbox.backlog.is_empty()
             && cost <= outbox.credit
-            && bytes.len() <= wire.limits(peer).whole
-            && wire.send(peer, &Header::message(Kind::Whole, envelope, bytes.len(), 0), bytes);
+            && write(&Header::message(Kind::Whole, envelope, length, 0));
         if sent {
             outbox.credit -= cost;
         }

@@ -63,7 +63,7 @@ impl Posted {
     #[inline(always)]
     pub(crate) fn take(&mut self, exact: Pattern) -> Option<u32> {
         if self.wildcards > 0 {
-            return self.take_among_wildcards(exact);
+            return self.take_among_wildcards(exact.widened(0));
         }
         self.shapes[0].pop(exact)
     }
@@ -124,7 +124,7 @@ impl Unexpected {
     /// The earliest message that `pattern` takes.
     #[inline(always)]
     pub(crate) fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if self.len == 0 { None } else { self.search(pattern) }
+        if self.len == 0 { None } else { self.search(pattern.widened(0)) }
     }
 
     fn search(&mut self, pattern: Pattern) -> Option<u32> {

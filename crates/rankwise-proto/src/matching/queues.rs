@@ -15,6 +15,14 @@ const NONE: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Name(u64, u64, u64);
 
+impl Name {
+    /// A copy for a call that takes it in memory, so that the original can stay in registers.
+    #[inline(always)]
+    fn apart(self) -> Self {
+        Self(self.0, self.1, self.2)
+    }
+}
+
 impl From<Pattern> for Name {
     #[inline(always)]
     fn from(Pattern { context, source, tag }: Pattern) -> Self {
@@ -49,16 +57,15 @@ impl Lists {
         match &mut self.first {
             Some((first, ends)) if *first == name => Some(ends),
             _ if self.others.is_empty() => None,
-            _ => self.others.get_mut(&name),
+            _ => self.others.get_mut(&name.apart()),
         }
     }
 
     #[inline(always)]
     fn insert(&mut self, name: Name, ends: Ends) {
         match self.first {
-            // Word by word, since a wider copy of what was just written would stall.
-            None => self.first = Some((Name(name.0, name.1, name.2), ends)),
-            Some(_) => self.insert_other(name, ends),
+            None => self.first = Some((name, ends)),
+            Some(_) => self.insert_other(name.apart(), ends),
         }
     }
 
@@ -70,7 +77,7 @@ impl Lists {
     #[inline(always)]
     fn remove(&mut self, name: Name) {
         if self.first.take_if(|(first, _)| *first == name).is_none() {
-            self.others.remove(&name);
+            self.others.remove(&name.apart());
         }
     }
 }
@@ -99,7 +106,7 @@ impl Queues {
             }
             Some(_) => {
                 link.displaced = true;
-                self.displace(pattern, order, key);
+                self.displace(pattern.apart(), order, key);
             }
         }
         self.links[key as usize] = link;
@@ -116,7 +123,7 @@ impl Queues {
         if self.displaced.is_empty() {
             listed
         } else {
-            self.displaced_front(pattern).into_iter().chain(listed).min()
+            self.displaced_front(pattern.apart()).into_iter().chain(listed).min()
         }
     }
 
@@ -124,7 +131,7 @@ impl Queues {
     #[inline(always)]
     pub(super) fn pop(&mut self, pattern: Pattern) -> Option<u32> {
         if !self.displaced.is_empty() {
-            return self.pop_among_displaced(pattern);
+            return self.pop_among_displaced(pattern.widened(0));
         }
         let ends = self.lists.get_mut(pattern.into())?;
         let key = ends.front;
@@ -166,7 +173,7 @@ impl Queues {
         let pattern = Name::from(pattern);
         let Link { previous, next, order, displaced } = self.links[key as usize];
         if displaced {
-            return self.remove_displaced(pattern, order);
+            return self.remove_displaced(pattern.apart(), order);
         }
         if (previous, next) == (NONE, NONE) {
             return self.lists.remove(pattern);

@@ -141,7 +141,8 @@ impl Simulation {
         let links = &mut Links(&mut self.links[me.index()]);
         let has_gone = !is_synchronous
             && self.random.bool()
-            && endpoint.try_send(links, peer, envelope, &bytes);
+            && (endpoint.try_lend(links, peer, envelope, &mut bytes.clone())
+                || endpoint.try_send(links, peer, envelope, &bytes));
         if !has_gone {
             let send = Send { peer, envelope, source: bytes.clone(), synchronous: is_synchronous };
             endpoint.send(ledger, requests.insert(Request::Send(number)) as Token, send);

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rankwise_memory::SharedPool;
+use rankwise_memory::{SharedPool, View};
 
 use super::board::Board;
 use super::door::Guest;
@@ -66,21 +66,19 @@ impl Inbound {
     ) -> Result<(), BadReference> {
         let (lender, peer) = (&self.lender, self.lender.peer);
         while budget > 0 {
-            let frame = self.reader.read(|header, body| {
-                let view = match body {
+            let frame = self.reader.read(
+                #[inline(always)]
+                |header, body| match body {
                     Body::Copied(bytes) => {
                         inbox.frame(peer, header, bytes);
-                        return Ok(bytes.len());
+                        Ok(bytes.len())
                     }
-                    Body::Lent(extent) => lender.borrow(extent, false),
-                    Body::Given(extent) => lender.borrow(extent, true),
-                    Body::Returned(extent) => {
-                        outbound.as_mut().and_then(|outbound| outbound.redeem(extent))
+                    body => {
+                        inbox.lent(peer, header, view_of(body, lender, outbound.as_deref_mut())?);
+                        Ok(0)
                     }
-                };
-                inbox.lent(peer, header, view.ok_or(BadReference)?);
-                Ok(0)
-            });
+                },
+            );
             let Some(copied) = frame.transpose()? else { break };
             budget = budget.saturating_sub(copied + FRAME_COST);
             if self.reader.tell() {
@@ -89,4 +87,20 @@ impl Inbound {
         }
         Ok(())
     }
+}
+
+/// A body that was passed by reference.
+#[inline(never)]
+fn view_of(
+    body: Body<'_>,
+    lender: &Arc<Lender>,
+    outbound: Option<&mut Outbound>,
+) -> Result<View<u8>, BadReference> {
+    let view = match body {
+        Body::Copied(_) => None,
+        Body::Lent(extent) => lender.borrow(extent, false),
+        Body::Given(extent) => lender.borrow(extent, true),
+        Body::Returned(extent) => outbound.and_then(|outbound| outbound.redeem(extent)),
+    };
+    view.ok_or(BadReference)
 }

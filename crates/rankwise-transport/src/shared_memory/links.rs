@@ -31,6 +31,18 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// Notes that this rank has turned to reading, and returns whether a poll would have anything to report.
+    #[inline(always)]
+    pub(super) fn look(&mut self) -> bool {
+        if let Some(outbound) = &mut self.outbound {
+            outbound.writer.end_burst();
+        }
+        if let Some(inbound) = &self.inbound {
+            inbound.reader.expect();
+        }
+        !self.is_idle()
+    }
+
     pub(super) fn new(address: Address) -> Self {
         Self { address, inbound: None, outbound: None, dial: None, failure: None, is_gone: false }
     }

@@ -185,11 +185,10 @@ impl SharedMemory {
     }
 
     /// Reads from one peer, and returns whether that or anything else about its link was news.
-    #[inline]
+    #[inline(never)]
     fn poll_link(&mut self, peer: PeerId, inbox: &mut dyn Inbox) -> bool {
         let Some(Link { inbound, outbound, .. }) = self.link(peer) else { return false };
 
-        inbound.iter().for_each(|inbound| inbound.reader.expect());
         let reading =
             inbound.as_mut().filter(|inbound| inbound.reader.has_frame()).map(|inbound| {
                 let is_answer = outbound.as_mut().is_some_and(|outbound| {
@@ -200,7 +199,6 @@ impl SharedMemory {
                 inbound.read(outbound.as_mut(), if is_answer { 1 } else { POLL_BYTES }, inbox)
             });
         let has_cleared = outbound.as_mut().is_some_and(|outbound| {
-            outbound.writer.end_burst();
             outbound.collect_returns(|body| inbox.returned(body));
             outbound.take_clearance()
         });
@@ -225,8 +223,9 @@ impl SharedMemory {
     #[inline]
     pub fn end_batch(&mut self) {
         self.is_batching = false;
-        for peer in self.unwoken.drain(..).filter(|&peer| self.board.sleep_flag(peer).must_wake()) {
-            if let Some(Some(Link { outbound: Some(outbound), .. })) = self.links.get(peer.index())
+        while let Some(peer) = self.unwoken.pop() {
+            if self.board.sleep_flag(peer).must_wake()
+                && let Some(Link { outbound: Some(outbound), .. }) = self.link(peer)
             {
                 outbound.socket.ring();
             }
@@ -307,8 +306,12 @@ impl Transport for SharedMemory {
     }
 
     fn poll(&mut self, inbox: &mut dyn Inbox) -> bool {
-        (0..self.linked.len())
-            .fold(false, |any, index| self.poll_link(self.linked[index], inbox) | any)
+        let mut has_news = false;
+        for index in 0..self.linked.len() {
+            let peer = self.linked[index];
+            has_news |= self.link(peer).is_some_and(Link::look) && self.poll_link(peer, inbox);
+        }
+        has_news
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

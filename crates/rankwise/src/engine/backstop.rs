@@ -18,6 +18,8 @@ use super::watch::Rounds;
 use super::{Engine, Locked, Phase, ShutdownReport};
 
 const TICK: Duration = Duration::from_millis(1);
+/// Where ranks outnumber cores, each core has the ticks of several, and a rank that computes waits for its turn anyway.
+const CROWDED_TICK: Duration = Duration::from_millis(4);
 /// How long the thread polls for the next frame of a transfer before it sleeps again.
 const LINGER: Duration = Duration::from_micros(20);
 /// How long the transports have to say goodbye, on top of the time for pending sends.
@@ -106,7 +108,7 @@ impl Engine {
                 tick = None;
             } else if tick.is_none() {
                 turns = self.turns.load(Relaxed);
-                tick = Some(now + TICK);
+                tick = Some(now + if self.is_crowded() { CROWDED_TICK } else { TICK });
             }
         }
     }

@@ -9,6 +9,7 @@ mod backstop;
 mod body;
 mod collective;
 mod contexts;
+mod crowd;
 mod detached;
 mod held;
 mod lock;
@@ -37,6 +38,7 @@ pub(crate) use self::backstop::Bell;
 pub(crate) use self::body::{Body, Parcel, Sink, Stored, Words, is_compatible};
 use self::collective::Collectives;
 pub(crate) use self::collective::{Breakdown, Content, Delivery, Launch, Order, Roster};
+use self::crowd::Crowd;
 pub(crate) use self::held::Held;
 use self::lock::{Guard, Guarded, Lock};
 pub use self::network::SHORTEST_LOAN;
@@ -49,7 +51,7 @@ pub use self::report::{ShutdownReport, Undelivered};
 use self::slots::Slots;
 pub(crate) use self::slots::{Finished, Outcome};
 use self::state::{Phase, State};
-pub(crate) use self::waiting::{Ending, Found, Pause};
+pub(crate) use self::waiting::{Ending, Pause};
 use crate::Config;
 use crate::job::Directory;
 use crate::observe::Monitor;
@@ -91,6 +93,7 @@ impl Engine {
             slots: Slots::new(pool),
             network,
             pace: Pace::new(config.spin),
+            crowd: Crowd::default(),
             collectives: Collectives::new(Arc::clone(&shared_pool)),
             recovery: Recovery::new(me, terms.founders),
             departed: 0,

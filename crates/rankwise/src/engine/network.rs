@@ -184,7 +184,7 @@ impl Network {
 }
 
 impl Wire<Parcel> for Network {
-    #[inline]
+    #[inline(always)]
     fn limits(&self, peer: PeerId) -> Limits {
         match (self.routes[peer.index()], &self.shared, &self.remote) {
             (Route::SharedMemory, Some(shared), _) => shared.limits(),

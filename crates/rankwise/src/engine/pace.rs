@@ -68,7 +68,8 @@ pub(super) struct Pace {
     /// Whether anything was sent since the last spin, so that an answer may be near.
     has_sent: bool,
     spell: Duration,
-    extension: Duration,
+    /// The most bytes that one message has carried since the rank last slept.
+    longest_send: usize,
     quiet: Duration,
     pub(super) patience: Patience,
 }
@@ -85,7 +86,7 @@ impl Pace {
             is_awake: false,
             has_sent: false,
             spell,
-            extension: Duration::ZERO,
+            longest_send: 0,
             quiet: Duration::ZERO,
             patience: Patience::default(),
         }
@@ -185,12 +186,10 @@ impl Pace {
         self.has_sent = true;
     }
 
+    #[inline]
     pub(super) fn note_send(&mut self, bytes: usize) {
         self.has_sent = true;
-        let reading =
-            Duration::from_nanos((bytes as u64).saturating_mul(PICOSECONDS_PER_BYTE) / 1000);
-        self.extension =
-            self.extension.max(reading.min(LONGEST_EXTENSION).min(self.spell.saturating_mul(20)));
+        self.longest_send = self.longest_send.max(bytes);
     }
 
     #[inline]
@@ -201,13 +200,18 @@ impl Pace {
     /// Notes time spent spinning in vain, and returns whether it is time to sleep.
     pub(super) fn note_quiet(&mut self, time: Duration) -> bool {
         self.quiet += time;
-        self.quiet >= self.spell.saturating_add(self.extension)
+        self.quiet.checked_sub(self.spell).is_some_and(|beyond| beyond >= self.extension())
+    }
+
+    fn extension(&self) -> Duration {
+        let reading = (self.longest_send as u64).saturating_mul(PICOSECONDS_PER_BYTE) / 1000;
+        Duration::from_nanos(reading).min(LONGEST_EXTENSION).min(self.spell.saturating_mul(20))
     }
 
     pub(super) fn fall_asleep(&mut self) {
         self.is_awake = false;
         self.baton = None;
-        self.extension = Duration::ZERO;
+        self.longest_send = 0;
     }
 }
 

@@ -7,6 +7,7 @@ use rankwise_proto::frame::Envelope;
 use rankwise_proto::{Pattern, PeerId};
 
 use super::body::{Body, Parcel, Sink};
+use super::collective::Port;
 use super::slots::{Operation, Outcome, Slots};
 use super::{Engine, Held, Locked, Phase};
 use crate::Error;
@@ -27,20 +28,29 @@ pub(crate) struct Label {
 impl Engine {
     /// Sends a small message at once and with no request, if nothing stands in its way.
     pub(crate) fn try_send(&self, label: &Label, bytes: &[u8]) -> bool {
+        self.send_at_once(
+            label,
+            #[inline(always)]
+            |port| port.try_send(label.peer, label.envelope, bytes),
+        )
+    }
+
+    /// Like [`try_send`](Self::try_send), for a message that can travel by reference. That leaves the parcel empty.
+    pub(crate) fn try_lend(&self, label: &Label, parcel: &mut Parcel) -> bool {
+        self.send_at_once(label, |port| port.try_lend(label.peer, label.envelope, parcel))
+    }
+
+    #[inline(always)]
+    fn send_at_once(&self, label: &Label, send: impl FnOnce(&mut Port<'_>) -> bool) -> bool {
         if self.monitor.follows_requests() {
             return false;
         }
         let mut locked = self.lock();
-        let state = &mut *locked;
-        if state.phase != Phase::Running {
+        if locked.phase != Phase::Running {
             return false;
         }
-        state.endpoint.name_element(label.peer, label.envelope.element, label.element_name);
-        state.pace.note_small_send();
-        let sent = state.endpoint.try_send(&mut state.network, label.peer, label.envelope, bytes);
-        if sent {
-            state.slots.watch.count_sent(bytes.len());
-        }
+        locked.endpoint.name_element(label.peer, label.envelope.element, label.element_name);
+        let sent = send(&mut locked.port());
         locked.settle();
         sent
     }

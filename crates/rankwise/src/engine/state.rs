@@ -11,6 +11,7 @@ use rankwise_transport::Inbox;
 
 use super::body::{Body, Stored};
 use super::collective::{Brief, Collectives, Graveyard};
+use super::crowd::Crowd;
 use super::network::Network;
 use super::pace::Pace;
 use super::recovery::Recovery;
@@ -32,6 +33,7 @@ pub(super) struct State {
     pub(super) slots: Slots,
     pub(super) network: Network,
     pub(super) pace: Pace,
+    pub(super) crowd: Crowd,
     pub(super) collectives: Collectives,
     pub(super) recovery: Recovery,
     /// How many peers have gone.

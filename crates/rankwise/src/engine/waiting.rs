@@ -7,6 +7,7 @@ use std::time::Duration;
 use rankwise_proto::endpoint::{Arrival, Token};
 
 use super::body::{Body, Stored, Words};
+use super::crowd::give_way;
 use super::pace::{Role, Stopwatch};
 use super::slots::{Finished, Operation, Outcome};
 use super::{Content, Delivery, Engine, Locked};
@@ -35,14 +36,6 @@ pub(crate) enum Ending {
     /// It is a receive whose message is of the right type, and is where it belongs.
     Delivered,
     Other,
-}
-
-/// What a look for a message that is held inline finds.
-pub(crate) enum Found {
-    Inline(Arrival, Words),
-    /// The message is [delivered](Ending::Delivered), and not inline.
-    Elsewhere,
-    Nothing,
 }
 
 impl Pause {
@@ -104,20 +97,25 @@ impl Engine {
     /// Like [`take_if_delivered`](Self::take_if_delivered) for a message that is held inline, whose few words then pass
     /// in registers.
     #[inline(always)]
-    pub(crate) fn take_if_inline(&self, token: Token, element: u64) -> Found {
+    pub(crate) fn take_if_inline(
+        &self,
+        token: Token,
+        element: u64,
+        size: usize,
+    ) -> Option<(Arrival, Words)> {
         let mut locked = self.lock();
         let state = &mut *locked;
         let slot = state.slots.get(token);
         let Some(Outcome::Received(arrival, Body::Stored(Stored::Inline(words)))) = slot.outcome
         else {
-            return if slot.is_delivered() { Found::Elsewhere } else { Found::Nothing };
+            return None;
         };
-        if arrival.envelope.element != element {
-            return Found::Nothing;
+        if arrival.envelope.element != element || !arrival.length.is_multiple_of(size) {
+            return None;
         }
         state.pace.leave(token, &mut state.slots);
         state.slots.vacate_plain(token);
-        Found::Inline(arrival, words)
+        Some((arrival, words))
     }
 
     /// Takes the result of a request that has ended.
@@ -228,10 +226,12 @@ impl Engine {
                 }
             }
             // Other threads post their requests here.
-            drop(state);
             if self.is_crowded() && !is_busy {
-                std::thread::yield_now();
+                let home = state.crowd.home;
+                drop(state);
+                give_way(home);
             } else {
+                drop(state);
                 std::hint::spin_loop();
             }
             state = self.lock();

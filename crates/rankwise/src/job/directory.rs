@@ -147,12 +147,11 @@ impl Directory {
         (0..entries.len() as u32).any(|peer| self.route(&entries, PeerId(peer)) == Route::Remote)
     }
 
-    /// Whether this rank has to share its cores with others of `present`.
-    pub(crate) fn is_crowded(&self, present: impl Iterator<Item = PeerId>) -> bool {
+    /// Those of `present` that run on the same cores as this rank, itself included.
+    pub(crate) fn rivals(&self, present: impl Iterator<Item = PeerId>) -> Vec<PeerId> {
         let entries = self.entries();
         let place = |peer: PeerId| entries[peer.index()].map(|it| (it.host, it.first_core));
-        let rivals = present.filter(|&peer| place(peer) == place(self.me));
-        rivals.count() > super::cores()
+        present.filter(|&peer| place(peer) == place(self.me)).collect()
     }
 
     pub(crate) fn listen(&self) -> Result<Listener> {

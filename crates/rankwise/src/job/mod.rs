@@ -194,7 +194,7 @@ async fn all_gather<T: Pod>(
     })
 }
 
-fn cores() -> usize {
+pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 

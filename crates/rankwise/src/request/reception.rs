@@ -6,7 +6,7 @@ use rankwise_memory::{Element, ElementType};
 use rankwise_proto::endpoint::Arrival;
 
 use super::{Driver, Effort, Ticket, charge, not_ready};
-use crate::engine::{Body, Ending, Found, Outcome, Sink, Stored, is_compatible};
+use crate::engine::{Body, Ending, Outcome, Sink, Stored, is_compatible};
 use crate::{Comm, Error, Message, Peer, Result, Source, Status};
 
 /// The most bytes that one poll copies into a buffer.
@@ -183,27 +183,15 @@ impl Reception {
         }
     }
 
-    /// The result of a receive that brought no buffer, if its message has come and is as it should be.
+    /// The result of a receive that brought no buffer, if its message has come, is as it should be and is held inline.
     #[inline(always)]
     pub(super) fn try_take_message<T: Element>(&mut self) -> Option<Result<Message<T>>> {
         let ticket = self.ticket.as_mut()?;
-        let (arrival, words) = match ticket.take_if_inline(self.element) {
-            Found::Inline(arrival, words) => (arrival, words),
-            Found::Elsewhere => return self.try_take_allocated(),
-            Found::Nothing => return None,
-        };
-        if !arrival.length.is_multiple_of(size_of::<T>()) {
-            self.stage =
-                Stage::Arrived(Box::new((arrival, Body::Stored(Stored::Inline(words)), 0)));
-            return None;
-        }
-        self.stage = Stage::Taken;
-        Some(Ok(Message::new(
-            ticket.comm.sender(&arrival),
-            arrival.envelope.tag,
-            arrival.length,
-            Stored::Inline(words),
-        )))
+        let (arrival, words) = ticket.take_if_inline(self.element, size_of::<T>())?;
+        // It was waiting or delivered, and this spares the code to drop any other.
+        std::mem::forget(std::mem::replace(&mut self.stage, Stage::Taken));
+        let (source, tag) = (ticket.comm.sender(&arrival), arrival.envelope.tag);
+        Some(Ok(Message::new(source, tag, arrival.length, Stored::Inline(words))))
     }
 
     /// The result of a receive that brought no buffer. `element` is what it was posted with.
@@ -216,12 +204,10 @@ impl Reception {
     }
 
     #[inline(never)]
-    fn try_take_allocated<T: Element>(&mut self) -> Option<Result<Message<T>>> {
-        let (status, length, stored) = self.take_delivered::<T, _>(Body::take_allocated)?;
-        Some(Ok(Message::new(status.source, status.tag, length, stored)))
-    }
-
     fn take_any_message<T: Element>(&mut self, element: ElementType) -> Result<Message<T>> {
+        if let Some((status, length, stored)) = self.take_delivered::<T, _>(Body::take_allocated) {
+            return Ok(Message::new(status.source, status.tag, length, stored));
+        }
         Ok(match self.take_other::<T>(element)? {
             Ok((status, length, body)) => message(status, length, body),
             Err(tag) => Message::new(Peer::Null, tag, 0, Stored::copy(&[])),

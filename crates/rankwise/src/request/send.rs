@@ -14,8 +14,8 @@ use crate::{Comm, Error, Failed, Result};
 pub struct Sending<P: Payload>(Stage<P>);
 
 enum Stage<P: Payload> {
-    /// With the payload, emptied, if the engine holds only its view.
-    Posted(Ticket, Option<P>),
+    /// With the payload, emptied, if the engine holds only its view. Most sends end at once, and stay small this way.
+    Posted(Box<(Ticket, Option<P>)>),
     Sent(P::Spare),
     Failed(Box<Failed<P>>),
     Taken,
@@ -54,12 +54,15 @@ impl<P: Payload + Send + Unpin + 'static> Sending<P> {
 
     fn queue(comm: &Comm, label: &Label, mut payload: P, synchronous: bool) -> Self {
         charge(size_of_val(payload.elements()));
-        let (parcel, husk) = match payload.view_mut().map(std::mem::take) {
+        let (mut parcel, husk) = match payload.view_mut().map(std::mem::take) {
             Some(view) => (Parcel::View(view.into_bytes()), Some(payload)),
             None => (Parcel::Owned(Held::source(Box::new(payload))), None),
         };
+        if !synchronous && husk.is_some() && comm.engine().try_lend(label, &mut parcel) {
+            return Self(Stage::Sent(unpack(parcel, husk).into_spare()));
+        }
         match comm.engine().send(label, parcel, synchronous) {
-            Ok(token) => Self(Stage::Posted(Ticket::new(comm, token), husk)),
+            Ok(token) => Self(Stage::Posted(Box::new((Ticket::new(comm, token), husk)))),
             Err((error, parcel)) => Self::failed(*error, unpack(parcel, husk)),
         }
     }
@@ -94,8 +97,8 @@ pub(super) fn unpack<P: Payload + 'static>(parcel: Parcel, husk: Option<P>) -> P
 
 impl<P: Payload + Send + Unpin + 'static> Request for Sending<P> {
     fn cancel(&mut self) {
-        if let Stage::Posted(ticket, _) = &self.0 {
-            ticket.cancel();
+        if let Stage::Posted(posted) = &self.0 {
+            posted.0.cancel();
         }
     }
 
@@ -103,9 +106,9 @@ impl<P: Payload + Send + Unpin + 'static> Request for Sending<P> {
         !matches!(self.0, Stage::Taken)
     }
 
-    #[inline]
     fn poll_ready(&mut self, context: &mut Context<'_>, effort: Effort) -> Poll<()> {
-        if let Stage::Posted(ticket, husk) = &mut self.0 {
+        if let Stage::Posted(posted) = &mut self.0 {
+            let (ticket, husk) = &mut **posted;
             let Outcome::Sent(parcel, outcome) = ready!(ticket.poll(context, effort)).outcome
             else {
                 unreachable!("a send ends as a send");
@@ -128,8 +131,15 @@ impl<P: Payload + Send + Unpin + 'static> Request for Sending<P> {
         }
     }
 
+    #[inline(always)]
+    fn try_take_output(&mut self) -> Option<Self::Output> {
+        let Stage::Sent(_) = self.0 else { return None };
+        let Stage::Sent(spare) = std::mem::replace(&mut self.0, Stage::Taken) else { not_ready() };
+        Some(Ok(spare))
+    }
+
     fn driver(&self) -> Option<Driver<'_>> {
-        if let Stage::Posted(ticket, _) = &self.0 { Some(ticket.driver()) } else { None }
+        if let Stage::Posted(posted) = &self.0 { Some(posted.0.driver()) } else { None }
     }
 }
 

@@ -6,7 +6,7 @@ use rankwise_proto::endpoint::{Arrival, Token};
 
 use super::{Driver, Effort};
 use crate::Comm;
-use crate::engine::{Body, Ending, Finished, Found, Words};
+use crate::engine::{Body, Ending, Finished, Words};
 
 /// Dropping it before it has given the result lets go of the request.
 pub(crate) struct Ticket {
@@ -67,15 +67,12 @@ impl Ticket {
         Some(taken)
     }
 
-    /// Takes the message of a receive, if it has one of these elements that is held inline.
+    /// Takes the message of a receive, if it has one that is held inline, of elements with this id and size.
     #[inline(always)]
-    pub(crate) fn take_if_inline(&mut self, element: u64) -> Found {
-        let Some(token) = self.token else { return Found::Nothing };
-        let found = self.comm.engine().take_if_inline(token, element);
-        if let Found::Inline(..) = found {
-            self.token = None;
-        }
-        found
+    pub(crate) fn take_if_inline(&mut self, element: u64, size: usize) -> Option<(Arrival, Words)> {
+        let taken = self.comm.engine().take_if_inline(self.token?, element, size)?;
+        self.token = None;
+        Some(taken)
     }
 
     /// Notes that nobody waits for the request for now, so that another drives in its place.

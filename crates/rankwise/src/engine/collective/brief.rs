@@ -16,6 +16,7 @@ use rankwise_proto::{Pattern, PeerId};
 use super::content::Content;
 use super::port::Port;
 use super::run::{Cell, Receiving, Run, Scratch};
+use super::steps::try_to_combine;
 use super::{Collectives, Delivery, Launch, Order, Roster, channel, watching};
 use crate::engine::body::{Body, Stored};
 use crate::engine::network::SHORTEST_LOAN;
@@ -155,10 +156,11 @@ impl Brief {
             return Err(Halt::Unusual);
         };
         let Plan { roster, order, schedule, .. } = &plans[*latest];
-        while let Some(step) = schedule.steps.get(flight.next) {
+        let cells = &mut scratch.cells[..];
+        for step in &schedule.steps[flight.next..] {
             match *step {
                 Step::Send { to, register } | Step::Give { to, register } => {
-                    let content = arrived(scratch, register)?;
+                    let content = arrived(cells, register)?;
                     if !port.try_send(roster.peer(to), flight.envelope, content.bytes()) {
                         return Err(Halt::Unusual);
                     }
@@ -167,14 +169,14 @@ impl Brief {
                     }
                 }
                 Step::Receive { from, register } | Step::Overwrite { from, register } => {
-                    let (peer, length) = (roster.peer(from), arrived(scratch, register)?.len());
+                    let (peer, length) = (roster.peer(from), arrived(cells, register)?.len());
                     let is_over = matches!(step, Step::Overwrite { .. });
                     let receiving =
                         if is_over { Receiving::Over(length) } else { Receiving::Anything };
                     if awaited.len() == MOST_AWAITED || awaited.iter().any(|it| it.0 == peer) {
                         return Err(Halt::Unusual);
                     }
-                    let cell = &mut scratch.cells[register];
+                    let cell = &mut cells[register];
                     cell.receiving = Some(receiving);
                     match take_early(port, peer, flight.envelope, cell) {
                         Ok(()) => cell.receiving = None,
@@ -186,31 +188,31 @@ impl Brief {
                     }
                 }
                 Step::Combine(ref combine) => {
-                    let length = arrived(scratch, combine.terms[0].register)?.len();
+                    let length = arrived(cells, combine.terms[0].register)?.len();
                     for term in &combine.terms[1..] {
-                        if arrived(scratch, term.register)?.len() != length {
+                        if arrived(cells, term.register)?.len() != length {
                             return Err(Halt::Unusual);
                         }
                     }
                     if let (Some(reducer), 1..) = (&order.reducer, length)
-                        && !scratch.try_to_combine(combine, reducer, length)
+                        && !try_to_combine(cells, combine, reducer, length)
                     {
                         return Err(Halt::Unusual);
                     }
                 }
-                Step::Share { from, into } if from == into => drop(arrived(scratch, from)?),
+                Step::Share { from, into } if from == into => drop(arrived(cells, from)?),
                 Step::Share { from, into } | Step::Copy { from, into } => {
-                    let copy = Content::copy(arrived(scratch, from)?.bytes());
-                    match arrived(scratch, into)? {
-                        Content::Empty => scratch.cells[into].content = copy,
+                    let copy = Content::copy(arrived(cells, from)?.bytes());
+                    match arrived(cells, into)? {
+                        Content::Empty => cells[into].content = copy,
                         target if target.len() == copy.len() => *target = copy,
                         _ => return Err(Halt::Unusual),
                     }
                 }
                 Step::Move { from, into } => {
-                    scratch.cells[into].content = mem::take(arrived(scratch, from)?);
+                    cells[into].content = mem::take(arrived(cells, from)?);
                 }
-                Step::Clear(register) => arrived(scratch, register)?.clear(),
+                Step::Clear(register) => arrived(cells, register)?.clear(),
                 _ => return Err(Halt::Unusual),
             }
             flight.next += 1;
@@ -227,8 +229,8 @@ fn finish(slots: &mut Slots, request: Token, delivery: Delivery) {
 
 /// A register that is not waiting for a message.
 #[inline]
-fn arrived(scratch: &mut Scratch, register: Register) -> Result<&mut Content, Halt> {
-    let cell = &mut scratch.cells[register];
+fn arrived(cells: &mut [Cell], register: Register) -> Result<&mut Content, Halt> {
+    let cell = &mut cells[register];
     if cell.receiving.is_some() { Err(Halt::Waiting) } else { Ok(&mut cell.content) }
 }
 
@@ -340,11 +342,12 @@ impl Locked<'_> {
 impl State {
     /// Takes the collective as far as it can go.
     pub(super) fn attend_to_brief(&mut self) {
-        let Self { endpoint, slots, network, pace, collectives, .. } = self;
+        let Self { endpoint, slots, network, pace, crowd, collectives, .. } = self;
         let Collectives { brief, shared, couriers, .. } = collectives;
         brief.is_due = false;
         network.begin_batch();
-        let outcome = brief.advance(&mut Port { endpoint, slots, network, pace, shared, couriers });
+        let outcome =
+            brief.advance(&mut Port { endpoint, slots, network, pace, shared, couriers, crowd });
         network.end_batch();
         match outcome {
             Ok(()) => self.end_brief(),

@@ -18,6 +18,7 @@ use super::port::Errand;
 use super::run::{Stage, buffer_of};
 use super::{Breakdown, Channel, Collectives, Delivery, Graveyard, channel};
 use crate::engine::Engine;
+use crate::engine::body::Parcel;
 use crate::engine::recovery::CONTROL;
 use crate::engine::slots::Operation;
 use crate::engine::state::{Phase, State};
@@ -173,7 +174,7 @@ impl State {
         let body = rankwise_memory::View::from(notice.encode());
         let mut port = self.port();
         for peer in roster.others() {
-            port.send(Errand::Forgotten, peer, NOTICE, body.clone());
+            port.send(Errand::Forgotten, peer, NOTICE, Parcel::View(body.clone()));
         }
     }
 

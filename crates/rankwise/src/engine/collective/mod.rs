@@ -35,8 +35,7 @@ pub(crate) use self::content::Content;
 use self::couriers::Couriers;
 pub(super) use self::graveyard::Graveyard;
 pub(crate) use self::order::Order;
-pub(super) use self::port::Errand;
-use self::port::Port;
+pub(super) use self::port::{Errand, Port};
 pub(crate) use self::roster::Roster;
 use self::run::{Run, Scratch, Stage, Stop};
 use self::task::Task;
@@ -225,9 +224,9 @@ impl State {
 
     #[inline]
     fn runs_and_port(&mut self) -> (&mut Slab<Run>, Port<'_>) {
-        let Self { endpoint, slots, network, pace, collectives, .. } = self;
+        let Self { endpoint, slots, network, pace, crowd, collectives, .. } = self;
         let Collectives { runs, shared, couriers, .. } = collectives;
-        (runs, Port { endpoint, slots, network, pace, shared, couriers })
+        (runs, Port { endpoint, slots, network, pace, shared, couriers, crowd })
     }
 
     #[inline]

@@ -1,6 +1,6 @@
-//! What a running collective can ask of the rest of the engine.
+//! What a running collective can ask of the rest of the engine. A send that needs no request comes this way too.
 
-use rankwise_memory::{Buffer, SharedPool, View};
+use rankwise_memory::{Buffer, SharedPool};
 use rankwise_proto::endpoint::{Endpoint, Send, Token};
 use rankwise_proto::frame::Envelope;
 use rankwise_proto::{Pattern, PeerId};
@@ -8,6 +8,7 @@ use rankwise_proto::{Pattern, PeerId};
 use super::content::Content;
 use super::couriers::Couriers;
 use crate::engine::body::Parcel;
+use crate::engine::crowd::Crowd;
 use crate::engine::held::Held;
 use crate::engine::network::Network;
 use crate::engine::pace::Pace;
@@ -42,6 +43,7 @@ pub(in crate::engine) struct Port<'a> {
     pub(super) pace: &'a mut Pace,
     pub(super) shared: &'a SharedPool,
     pub(super) couriers: &'a Couriers,
+    pub(super) crowd: &'a Crowd,
 }
 
 impl Port<'_> {
@@ -61,22 +63,38 @@ impl Port<'_> {
         is_sent
     }
 
+    /// Passes a message to its link by reference, if nothing stands in its way.
+    pub(in crate::engine) fn try_lend(
+        &mut self,
+        peer: PeerId,
+        envelope: Envelope,
+        parcel: &mut Parcel,
+    ) -> bool {
+        let length = parcel.len();
+        let is_sent = self.endpoint.try_lend(self.network, peer, envelope, parcel);
+        if is_sent {
+            self.pace.note_send(length);
+            self.slots.watch.count_sent(length);
+        }
+        is_sent
+    }
+
     pub(in crate::engine) fn send(
         &mut self,
         errand: Errand,
         peer: PeerId,
         envelope: Envelope,
-        view: View<u8>,
+        parcel: Parcel,
     ) -> Token {
         let token = self.slots.open(Operation::Send {
             peer,
             context: envelope.context,
             tag: envelope.tag,
-            length: view.len(),
+            length: parcel.len(),
         });
         self.slots.get(token).errand = Some(errand);
-        self.pace.note_send(view.len());
-        let send = Send { peer, envelope, source: Parcel::View(view), synchronous: false };
+        self.pace.note_send(parcel.len());
+        let send = Send { peer, envelope, source: parcel, synchronous: false };
         self.endpoint.send(self.slots, token, send);
         token
     }

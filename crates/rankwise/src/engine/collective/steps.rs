@@ -14,13 +14,14 @@ use smallvec::SmallVec;
 
 use super::content::{Content, Home};
 use super::port::{Errand, Port, Reader};
-use super::run::{Receiving, Run, Scratch, Stop};
+use super::run::{Cell, Receiving, Run, Stop};
 use super::task::{Task, operand};
+use crate::engine::body::Parcel;
 use crate::engine::network::SHORTEST_LOAN;
 use crate::reduce::Reducer;
 
 /// The most bytes, of all operands together, that are copied or reduced under the engine's lock.
-const UNDER_LOCK: usize = 32 << 10;
+const UNDER_LOCK: usize = 128 << 10;
 /// A longer copy is made there too, if one for every rank would come to no more than this: some 25 µs.
 const COPIES_UNDER_LOCK: usize = 512 << 10;
 
@@ -62,9 +63,12 @@ impl Run {
             if manner == Manner::Kept { self.arrive(register)? } else { self.settle(register)? };
         if content.len() >= SHORTEST_LOAN || !port.try_send(peer, envelope, content.bytes()) {
             let (view, register) = self.view_to_send(to, register, manner, port)?;
-            let errand = Errand::Run(self.id, register.map(|register| register as u32));
-            let token = port.send(errand, peer, envelope, view);
-            self.note_transfer(token, register);
+            let mut parcel = Parcel::View(view);
+            if !port.try_lend(peer, envelope, &mut parcel) {
+                let errand = Errand::Run(self.id, register.map(|register| register as u32));
+                let token = port.send(errand, peer, envelope, parcel);
+                self.note_transfer(token, register);
+            }
         }
         if manner == Manner::Given {
             port.discard(mem::take(self.content(register)));
@@ -82,7 +86,10 @@ impl Run {
     ) -> Result<(View<u8>, Option<Register>), Stop> {
         let is_near = self.roster.layout().share_host(self.roster.rank(), to);
         let cell = &self.scratch.cells[register];
-        let by_courier = !cell.is_shared && self.uses_courier(cell.content.len());
+        // A rank on the same core reads a part from the cache in which it was written.
+        let by_courier = !cell.is_shared
+            && self.uses_courier(cell.content.len())
+            && !port.crowd.mates.contains(&self.roster.peer(to));
         let is_buffer = cell.home.is_some() || matches!(cell.content, Content::Buffer(_));
         let needs_copy = match manner {
             _ if cell.content.len() < SHORTEST_LOAN => manner != Manner::Given,
@@ -226,7 +233,7 @@ impl Run {
         }
         let (Some(reducer), Some(length @ 1..)) = (&self.reducer, length) else { return Ok(()) };
 
-        if self.scratch.try_to_combine(combine, reducer, length) {
+        if try_to_combine(&mut self.scratch.cells, combine, reducer, length) {
             return Ok(());
         }
         let cells = &mut self.scratch.cells;
@@ -344,36 +351,32 @@ impl Run {
     }
 }
 
-impl Scratch {
-    /// Reduces terms of `length` bytes each if that can be done under the lock, and returns whether it could.
-    pub(super) fn try_to_combine(
-        &mut self,
-        Combine { terms, last }: &Combine,
-        reducer: &Reducer,
-        length: usize,
-    ) -> bool {
-        if reducer.is_custom() || length * terms.len() > UNDER_LOCK {
-            return false;
-        }
-        if let [left, right] = &**terms {
-            let [one, other] =
-                self.cells.get_disjoint_mut([left.register, right.register]).expect("terms differ");
-            let (one, other) = (&mut one.content, &mut other.content);
-            reducer.apply(
-                &mut [operand(left, one, 0..length), operand(right, other, 0..length)],
-                *last,
-            );
-            return true;
-        }
-        let mut taken: SmallVec<[_; 16]> =
-            terms.iter().map(|term| mem::take(&mut self.cells[term.register].content)).collect();
-        let operands = terms.iter().zip(&mut taken).map(|(term, it)| operand(term, it, 0..length));
-        reducer.apply(&mut operands.collect::<SmallVec<[_; 16]>>(), *last);
-        for (term, content) in terms.iter().zip(taken) {
-            self.cells[term.register].content = content;
-        }
-        true
+/// Reduces terms of `length` bytes each if that can be done under the lock, and returns whether it could.
+pub(super) fn try_to_combine(
+    cells: &mut [Cell],
+    Combine { terms, last }: &Combine,
+    reducer: &Reducer,
+    length: usize,
+) -> bool {
+    if reducer.is_custom() || length * terms.len() > UNDER_LOCK {
+        return false;
     }
+    if let [left, right] = &**terms {
+        let [one, other] =
+            cells.get_disjoint_mut([left.register, right.register]).expect("terms differ");
+        let (one, other) = (&mut one.content, &mut other.content);
+        reducer
+            .apply(&mut [operand(left, one, 0..length), operand(right, other, 0..length)], *last);
+        return true;
+    }
+    let mut taken: SmallVec<[_; 16]> =
+        terms.iter().map(|term| mem::take(&mut cells[term.register].content)).collect();
+    let operands = terms.iter().zip(&mut taken).map(|(term, it)| operand(term, it, 0..length));
+    reducer.apply(&mut operands.collect::<SmallVec<[_; 16]>>(), *last);
+    for (term, content) in terms.iter().zip(taken) {
+        cells[term.register].content = content;
+    }
+    true
 }
 
 /// Whether this rank's peers on its host can map the bytes.

@@ -15,8 +15,10 @@ use tokio::sync::Notify;
 use super::{Alert, Control};
 use crate::comm::Group;
 use crate::engine::Engine;
+use crate::engine::crowd::Crowd;
 use crate::engine::state::{Phase, State};
 use crate::hooks::Event;
+use crate::job::cores;
 use crate::membership::{Member, Members};
 
 pub(super) struct Roll {
@@ -138,7 +140,9 @@ impl Engine {
             departures.into_iter().for_each(|(it, how)| inbox.gone(it, how))
         });
         state.recovery.roll.draining.extend(draining);
-        self.is_crowded.store(directory.is_crowded(state.present()), Relaxed);
+        let rivals = directory.rivals(state.present());
+        self.is_crowded.store(rivals.len() > cores(), Relaxed);
+        state.crowd = Crowd::among(&rivals, state.me);
         state.note_change();
         self.bell.ring();
     }

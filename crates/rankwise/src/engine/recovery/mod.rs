@@ -21,6 +21,7 @@ use self::members::Roll;
 pub(crate) use self::members::{Epoch, Intake};
 use self::rumour::Rumour;
 pub(super) use self::rumour::relays;
+use super::body::Parcel;
 use super::collective::Errand;
 use super::state::{Phase, State};
 use crate::Departure;
@@ -75,7 +76,7 @@ impl State {
         let (body, mut port) = (rankwise_memory::View::from(body), self.port());
         for peer in peers {
             if !port.try_send(peer, CONTROL, &body) {
-                port.send(Errand::Forgotten, peer, CONTROL, body.clone());
+                port.send(Errand::Forgotten, peer, CONTROL, Parcel::View(body.clone()));
             }
         }
     }
