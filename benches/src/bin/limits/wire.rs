@@ -120,6 +120,9 @@ impl Wire for Pipe<'_> {
     }
 }
 
+/// A longer write is slower under BBR, which then paces it.
+const PACKET_BYTES: usize = 65_000;
+
 /// A socket that is polled.
 pub(crate) struct Socket<'a> {
     stream: &'a TcpStream,
@@ -151,7 +154,7 @@ impl Wire for Socket<'_> {
     }
 
     fn write(&mut self, bytes: &mut [u8]) -> Result<usize> {
-        moved(self.stream.write(bytes))
+        moved(self.stream.write(&bytes[..bytes.len().min(PACKET_BYTES)]))
     }
 
     fn read(&mut self, bytes: &mut [u8]) -> Result<usize> {
