@@ -9,6 +9,11 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 
 use super::tls;
 
+/// The most that one unencrypted write gives the kernel: about what that passes to a network card as one packet.
+///
+/// Under BBR, writes of many packets come to be paced, and a long message takes up to half as long again.
+pub(super) const PACKET_BYTES: usize = 65_000;
+
 pub(super) struct Channel {
     socket: Socket,
     session: Option<Box<rustls::Connection>>,
@@ -75,13 +80,12 @@ impl Channel {
     /// Writes what is queued and then `body`, and returns whether the socket had room for it all. It keeps the rest.
     pub(super) fn write(&mut self, body: &[u8]) -> io::Result<bool> {
         let queued = &self.queue[self.written..];
-        let parts = [IoSlice::new(queued), IoSlice::new(body)];
         let mut done = true;
         let taken = match &mut self.session {
-            None if queued.is_empty() && body.is_empty() => 0,
-            None => ready(self.socket.write_vectored(&parts))?.unwrap_or(0),
+            None => self.socket.write_in_packets(queued, body)?,
             // Nothing is encrypted ahead of a full socket, so that the session holds at most one write.
             Some(session) => {
+                let parts = [IoSlice::new(queued), IoSlice::new(body)];
                 done = drain(session, &mut self.socket)?;
                 let taken = if done { session.writer().write_vectored(&parts)? } else { 0 };
                 done = done && drain(session, &mut self.socket)?;
@@ -201,16 +205,45 @@ fn received(result: rustix::io::Result<usize>) -> io::Result<usize> {
 /// A stream whose writes never raise `SIGPIPE`, which the standard library's vectored ones can.
 struct Socket(TcpStream);
 
+impl Socket {
+    #[inline]
+    fn send(&self, parts: &[IoSlice<'_>], flags: SendFlags) -> io::Result<usize> {
+        let flags = flags | SendFlags::NOSIGNAL;
+        Ok(match parts {
+            [only, rest @ ..] if rest.iter().all(|part| part.is_empty()) => {
+                net::send(&self.0, only, flags)?
+            }
+            _ => net::sendmsg(&self.0, parts, &mut Default::default(), flags)?,
+        })
+    }
+
+    /// Writes as much of `first` and then `second` as there is room for, and returns how much that was.
+    #[inline]
+    fn write_in_packets(&self, first: &[u8], second: &[u8]) -> io::Result<usize> {
+        let (total, mut done) = (first.len() + second.len(), 0);
+        while done < total {
+            let end = total.min(done + PACKET_BYTES);
+            let head = &first[done.min(first.len())..end.min(first.len())];
+            let tail = &second[done.saturating_sub(first.len())..end.saturating_sub(first.len())];
+            // The kernel then keeps a segment that is not full for the next write.
+            let flags = if end < total { SendFlags::MORE } else { SendFlags::empty() };
+            done +=
+                ready(self.send(&[IoSlice::new(head), IoSlice::new(tail)], flags))?.unwrap_or(0);
+            if done < end {
+                break;
+            }
+        }
+        Ok(done)
+    }
+}
+
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(net::send(&self.0, bytes, SendFlags::NOSIGNAL)?)
+        self.write_vectored(&[IoSlice::new(bytes)])
     }
 
     fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        match parts {
-            [only, rest @ ..] if rest.iter().all(|part| part.is_empty()) => self.write(only),
-            _ => Ok(net::sendmsg(&self.0, parts, &mut Default::default(), SendFlags::NOSIGNAL)?),
-        }
+        self.send(parts, SendFlags::empty())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,10 +5,10 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use rankwise_proto::PeerId;
-use rankwise_proto::frame::Header;
+use rankwise_proto::frame::{Header, Kind};
 use rankwise_proto::stream::{self, Decoder, HEAD_LEN, Malformed, Notice, Signal, Sink};
 
-use super::channel::{Channel, invalid};
+use super::channel::{Channel, PACKET_BYTES, invalid};
 use super::poller::Poller;
 use crate::Inbox;
 
@@ -32,7 +32,7 @@ pub(super) struct Link {
     finishing: bool,
     /// Whether it is in the poller's set. If not, somebody reads it unasked.
     is_listed: bool,
-    /// When a frame was last written at once, unless the link has been flushed since.
+    /// When a burst began or was last written, unless the link has been flushed since.
     burst: Option<Instant>,
     /// Whether the other end is known to have the link too. Until then no frame is sent, so that none is lost with a
     /// connection that the other end gives up.
@@ -108,8 +108,8 @@ impl Link {
         self.burst.is_some()
     }
 
-    /// Takes a frame if there is room. It writes a lone one at once; the rest of a burst waits for a flush, or
-    /// until it is as long as a `chunk`.
+    /// Takes a frame if there is room. It writes a lone or long one at once, unless that only announces data. The
+    /// rest of a burst waits for a flush, or until it is as long as a `chunk`.
     #[inline]
     pub(super) fn send(
         &mut self,
@@ -122,6 +122,8 @@ impl Link {
         let fits = queued + body.len() < chunk.min(BURST_BYTES);
         let hold = match (self.outlet, self.burst) {
             _ if !self.confirmed => return false,
+            (Outlet::Open, _) if header.is(Kind::Push) && fits => true,
+            (Outlet::Open, _) if body.len() >= PACKET_BYTES => false,
             (Outlet::Open, Some(start)) => fits && (queued > 0 || start.elapsed() < BURST_GAP),
             (Outlet::Open, None) => false,
             (Outlet::Full, _) if fits => true,
@@ -131,6 +133,7 @@ impl Link {
         self.channel.queue(&stream::frame_head(header, body.len()));
         if hold {
             self.channel.queue(body);
+            self.burst.get_or_insert_with(Instant::now);
             return true;
         }
         let (copied, passed) =

@@ -1,7 +1,7 @@
 //! Frames over TCP, between ranks that have proved the job's secret.
 //!
 //! Each pair of ranks shares at most one connection, made when one of them first needs it and
-//! encrypted with TLS 1.3 unless the job says otherwise. A lone frame is written at once, and a
+//! encrypted with TLS 1.3 unless the job says otherwise. A lone message is written at once, and a
 //! burst is gathered until the next poll. Besides the links that frames ask for, each rank keeps at
 //! most three of its own making, over which the job watches itself and spreads the news of who is
 //! gone.

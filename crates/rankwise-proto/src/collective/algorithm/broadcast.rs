@@ -2,7 +2,8 @@
 //!
 //! On a host, one rank puts the data in shared memory and the others read it there. Between hosts,
 //! short data goes down a binomial tree. For long data only the length does, and the data follows in
-//! segments, along a chain or, where that would take too long to fill, down a binary tree.
+//! segments, along a chain or, where that would take too long to fill, down a binary tree. Between two
+//! hosts nobody passes a segment on, so there is only one.
 
 use super::{DATA, Lengths, Planner};
 use crate::collective::schedule::Step;
@@ -50,7 +51,8 @@ impl Planner<'_> {
     fn pipeline(&mut self, bytes: usize) {
         let (hosts, root) = (&self.layout.hosts, self.shape.root);
         let (count, first) = (hosts.len(), hosts.group_of[root]);
-        let cuts = self.cuts(bytes, bytes.div_ceil(self.tuning.segment));
+        let segments = if count == 2 { 1 } else { bytes.div_ceil(self.tuning.segment) };
+        let cuts = self.cuts(bytes, segments);
         let fan_out = if cuts.len() + 2 >= count { 1 } else { 2 };
         // Hosts are numbered from the root's, as in a heap.
         let own = (hosts.group_of[self.rank] + count - first) % count;
