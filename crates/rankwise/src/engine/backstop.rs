@@ -64,7 +64,7 @@ impl Engine {
     pub(crate) fn run_backstop(&self, mut transports: Vec<OwnedFd>) -> ShutdownReport {
         // When the transports want to be served, and when tasks' turns are next counted.
         let (mut service, mut tick) = (Some(Instant::now()), None);
-        let (mut turns, mut rounds) = (0, Rounds::new(self.stall_warning));
+        let (mut turns, mut period, mut rounds) = (0, TICK, Rounds::new(self.stall_warning));
         loop {
             let descriptors: SmallVec<[_; 3]> =
                 [self.bell.as_fd()].into_iter().chain(transports.iter().map(AsFd::as_fd)).collect();
@@ -88,6 +88,7 @@ impl Engine {
                 transports.extend(state.network.new_descriptor.take());
                 service = state.service(now);
                 state.settle();
+                period = if state.crowd.is_dense() { CROWDED_TICK } else { TICK };
                 if let Some(code) = state.slots.abort {
                     drop(state);
                     self.announce_abort(code);
@@ -108,7 +109,7 @@ impl Engine {
                 tick = None;
             } else if tick.is_none() {
                 turns = self.turns.load(Relaxed);
-                tick = Some(now + if self.is_crowded() { CROWDED_TICK } else { TICK });
+                tick = Some(now + period);
             }
         }
     }
@@ -122,7 +123,7 @@ impl Engine {
             let is_busy = state.exchange();
             state.work();
             let now = Instant::now();
-            if !state.slots.afterwards.wakers.is_empty() || self.is_crowded() {
+            if !state.slots.afterwards.wakers.is_empty() || state.crowd.is_dense() {
                 // Whoever is woken may need this core.
                 linger_until = None;
             } else if is_busy {

@@ -7,8 +7,8 @@
 
 use std::cell::Cell;
 
-use rankwise_proto::{PeerId, PeerSet};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rankwise_proto::PeerId;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
 /// The fewest and the most yields between two looks at where a thread is. The number doubles each time that it is
 /// found away from home, since the kernel may have its reasons.
@@ -21,28 +21,61 @@ thread_local! {
 }
 
 /// A rank's place among the ranks that compete for its cores.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Crowd {
-    /// `None` if there are cores enough.
-    pub(super) home: Option<usize>,
-    /// The other ranks with that home.
-    pub(super) mates: PeerSet,
+    me: PeerId,
+    /// In order, and with this rank among them while it is in the job.
+    rivals: Vec<PeerId>,
+    cores: Vec<usize>,
+    /// How many ranks can run at once. Under a quota that is fewer than there are cores.
+    room: usize,
+    home: Option<usize>,
 }
 
 impl Crowd {
-    /// The place of `me` among its `rivals`, of which it is one.
-    pub(super) fn among(rivals: &[PeerId], me: PeerId) -> Self {
-        let allowed = sched_getaffinity(None).unwrap_or_default();
-        let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        Self::on(&cores, rivals, me).unwrap_or_default()
+    pub(super) fn alone(me: PeerId) -> Self {
+        Self::on(Vec::new(), 0, Vec::new(), me)
     }
 
-    fn on(cores: &[usize], rivals: &[PeerId], me: PeerId) -> Option<Self> {
-        let home_of = |place: usize| cores.get(place * cores.len() / rivals.len()).copied();
-        let place = rivals.iter().position(|&rival| rival == me)?;
-        let home = home_of(place).filter(|_| rivals.len() > cores.len())?;
-        let mates = (0..rivals.len()).filter(|&it| it != place && home_of(it) == Some(home));
-        Some(Self { home: Some(home), mates: mates.map(|it| rivals[it]).collect() })
+    /// The place of `me` on the calling thread's cores.
+    pub(super) fn among(rivals: Vec<PeerId>, me: PeerId) -> Self {
+        let allowed = sched_getaffinity(None).unwrap_or_default();
+        let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        Self::on(cores, crate::job::cores(), rivals, me)
+    }
+
+    fn on(cores: Vec<usize>, room: usize, rivals: Vec<PeerId>, me: PeerId) -> Self {
+        let crowd = Self { me, rivals, cores, room, home: None };
+        Self { home: crowd.home_of(me), ..crowd }
+    }
+
+    /// Deals the homes out again without a peer that has gone.
+    pub(super) fn remove(&mut self, peer: PeerId) {
+        self.rivals.retain(|&rival| rival != peer);
+        self.home = self.home_of(self.me);
+    }
+
+    /// Whether this rank has to share its cores.
+    #[inline]
+    pub(super) fn is_dense(&self) -> bool {
+        self.rivals.len() > self.room
+    }
+
+    /// `None` if there are cores enough.
+    #[inline]
+    pub(super) fn home(&self) -> Option<usize> {
+        self.home
+    }
+
+    #[inline]
+    pub(super) fn shares_home(&self, peer: PeerId) -> bool {
+        self.home.is_some() && self.home_of(peer) == self.home
+    }
+
+    fn home_of(&self, peer: PeerId) -> Option<usize> {
+        let (cores, rivals) = (self.cores.len(), self.rivals.len());
+        let place = self.rivals.binary_search(&peer).ok().filter(|_| rivals > cores)?;
+        self.cores.get(place * cores / rivals).copied()
     }
 }
 
@@ -62,14 +95,9 @@ fn go_home(home: usize, interval: u32) {
     let interval = if is_away { interval * 2 } else { interval / 2 };
     let interval = interval.clamp(FEWEST_YIELDS, MOST_YIELDS);
     YIELDS.set((interval, interval));
-    if is_away
-        && let Ok(allowed) = sched_getaffinity(None)
-        && allowed.is_set(home)
-    {
-        let mut only = CpuSet::new();
-        only.set(home);
-        // The first call returns on the new core. Either fails only if the cores have been taken away meanwhile.
-        let _ = sched_setaffinity(None, &only).and_then(|()| sched_setaffinity(None, &allowed));
+    if is_away {
+        // Where it cannot be moved, it is only slower.
+        let _ = rankwise_launch::move_thread(home);
     }
 }
 
@@ -77,37 +105,40 @@ fn go_home(home: usize, interval: u32) {
 mod tests {
     use super::*;
 
-    fn crowd(cores: &[usize], rivals: &[u32], me: u32) -> Option<(usize, Vec<u32>)> {
-        let rivals: Vec<_> = rivals.iter().copied().map(PeerId).collect();
-        let Crowd { home, mates } = Crowd::on(cores, &rivals, PeerId(me))?;
-        Some((home?, mates.iter().map(|mate| mate.0).collect()))
+    fn crowd(cores: &[usize], rivals: &[u32], me: u32) -> Crowd {
+        let rivals = rivals.iter().copied().map(PeerId).collect();
+        Crowd::on(cores.to_vec(), cores.len(), rivals, PeerId(me))
+    }
+
+    /// The home, and who shares it.
+    fn place(crowd: &Crowd) -> Option<(usize, Vec<u32>)> {
+        Some((crowd.home()?, (0..10).filter(|&peer| crowd.shares_home(PeerId(peer))).collect()))
     }
 
     #[test]
     fn neighbours_share_a_home_in_groups_that_differ_by_one_at_most() {
         let (cores, rivals) = ([3, 8], [1, 2, 5, 6, 9]);
-        assert_eq!(crowd(&cores, &rivals, 1), Some((3, vec![2, 5])));
-        assert_eq!(crowd(&cores, &rivals, 5), Some((3, vec![1, 2])));
-        assert_eq!(crowd(&cores, &rivals, 6), Some((8, vec![9])));
+        assert_eq!(place(&crowd(&cores, &rivals, 1)), Some((3, vec![1, 2, 5])));
+        assert_eq!(place(&crowd(&cores, &rivals, 5)), Some((3, vec![1, 2, 5])));
+        assert_eq!(place(&crowd(&cores, &rivals, 6)), Some((8, vec![6, 9])));
     }
 
     #[test]
     fn a_rank_has_no_home_unless_it_is_one_of_more_ranks_than_cores() {
-        assert_eq!(crowd(&[0, 1], &[0, 1], 1), None);
-        assert_eq!(crowd(&[0, 1], &[0, 1, 2], 3), None);
-        assert_eq!(crowd(&[], &[0, 1], 0), None);
+        assert_eq!(place(&crowd(&[0, 1], &[0, 1], 1)), None);
+        assert_eq!(place(&crowd(&[0, 1], &[0, 1, 2], 3)), None);
+        assert_eq!(place(&crowd(&[], &[0, 1], 0)), None);
     }
 
     #[test]
-    fn a_waiting_thread_gets_to_any_home_and_keeps_all_its_cores() {
-        let allowed = sched_getaffinity(None).unwrap();
-        for home in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)) {
-            let arrives = |_| {
-                go_home(home, FEWEST_YIELDS);
-                sched_getcpu() == home
-            };
-            assert!((0..100).any(arrives));
-            assert!(sched_getaffinity(None).unwrap() == allowed);
-        }
+    fn survivors_spread_over_the_cores_of_those_that_have_gone() {
+        let mut crowd = crowd(&[0, 1], &[0, 1, 2, 3, 4], 2);
+        assert_eq!(place(&crowd), Some((0, vec![0, 1, 2])));
+        crowd.remove(PeerId(4));
+        assert_eq!(place(&crowd), Some((1, vec![2, 3])));
+        crowd.remove(PeerId(3));
+        assert!(crowd.is_dense());
+        crowd.remove(PeerId(0));
+        assert_eq!((place(&crowd), crowd.is_dense()), (None, false));
     }
 }

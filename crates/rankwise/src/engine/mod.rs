@@ -64,8 +64,6 @@ pub(crate) struct Engine {
     is_awake: AtomicBool,
     bell: Arc<Bell>,
     pub(crate) directory: Directory,
-    /// Whether this rank has to share its cores with others.
-    is_crowded: AtomicBool,
     pub(crate) monitor: Monitor,
     pub(crate) courier: crate::transfer::Courier,
     pub(crate) shared_pool: Arc<SharedPool>,
@@ -93,7 +91,7 @@ impl Engine {
             slots: Slots::new(pool),
             network,
             pace: Pace::new(config.spin),
-            crowd: Crowd::default(),
+            crowd: Crowd::alone(me),
             collectives: Collectives::new(Arc::clone(&shared_pool)),
             recovery: Recovery::new(me, terms.founders),
             departed: 0,
@@ -104,7 +102,6 @@ impl Engine {
             is_awake: AtomicBool::new(false),
             bell,
             directory,
-            is_crowded: AtomicBool::new(false),
             monitor: Monitor::new(me.index()),
             courier: Default::default(),
             shared_pool,
@@ -112,11 +109,6 @@ impl Engine {
             pending_send_limit: config.pending_send_limit,
             stall_warning: config.stall_warning,
         }
-    }
-
-    #[inline]
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.is_crowded.load(Relaxed)
     }
 
     #[inline(always)]

@@ -112,6 +112,7 @@ impl State {
         }
         for &(peer, is_at_fault) in gone {
             self.departed += 1;
+            self.crowd.remove(peer);
             self.announce(peer);
             if is_at_fault {
                 self.network.sever(peer);

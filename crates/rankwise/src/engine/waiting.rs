@@ -160,7 +160,7 @@ impl Engine {
         }
         let inner = &mut *state;
         let holds_off =
-            inner.pace.expects_answer() && inner.slots.unseen == 0 && !self.is_crowded();
+            inner.pace.expects_answer() && inner.slots.unseen == 0 && !inner.crowd.is_dense();
         let slice = match inner.pace.enter(token, &mut inner.slots.get(token).waiter) {
             Role::Spin(slice) => slice,
             Role::Deputy => return Err(state.stand_by(token, waker, Pause::Turn)),
@@ -213,21 +213,22 @@ impl Engine {
             if is_busy {
                 limit = BUSY_SLICE;
             }
-            empty_turns += if is_busy || self.is_crowded() { TURNS_PER_LAP / 2 } else { 1 };
+            let is_crowded = state.crowd.is_dense();
+            empty_turns += if is_busy || is_crowded { TURNS_PER_LAP / 2 } else { 1 };
             if empty_turns >= TURNS_PER_LAP {
                 empty_turns = 0;
                 let (total, lap) = stopwatch.lap();
-                let lap = if self.is_crowded() { CROWDED_LAP } else { lap };
+                let lap = if is_crowded { CROWDED_LAP } else { lap };
                 if !is_busy && state.pace.note_quiet(lap) && state.try_to_sleep() {
                     break Pause::Parked;
                 }
-                if total >= if self.is_crowded() { BUSY_SLICE } else { limit } {
+                if total >= if is_crowded { BUSY_SLICE } else { limit } {
                     break Pause::Breath;
                 }
             }
             // Other threads post their requests here.
-            if self.is_crowded() && !is_busy {
-                let home = state.crowd.home;
+            if is_crowded && !is_busy {
+                let home = state.crowd.home();
                 drop(state);
                 give_way(home);
             } else {

@@ -3,7 +3,9 @@
 use std::io;
 
 use rankwise_proto::sort_by_key;
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::CpuSet;
+
+use crate::affinity;
 
 /// A hardware thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +17,7 @@ pub(super) struct Cpu {
 
 /// The hardware threads that this program may use.
 pub(super) fn allowed() -> io::Result<Vec<Cpu>> {
-    let set = sched_getaffinity(Some(rustix::process::getpid()))?;
+    let set = affinity::of_program()?;
     let numbers = (0..CpuSet::MAX_CPU).filter(|&number| set.is_set(number));
     Ok(numbers
         .map(|number| Cpu { physical: first_sibling(number).unwrap_or(number), number })
@@ -28,9 +30,7 @@ fn first_sibling(cpu: usize) -> Option<usize> {
 }
 
 pub(super) fn mask(cpus: &[Cpu]) -> CpuSet {
-    let mut set = CpuSet::new();
-    cpus.iter().for_each(|cpu| set.set(cpu.number));
-    set
+    affinity::mask(cpus.iter().map(|cpu| cpu.number))
 }
 
 fn by_physical_core(cpus: &[Cpu]) -> Vec<Vec<Cpu>> {

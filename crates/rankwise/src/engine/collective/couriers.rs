@@ -4,7 +4,8 @@
 //! long to write a block that another group has read as to copy it within one. A buffer that is lent
 //! makes its next writer pay that. So on those processors a part of middling length for one reader is
 //! copied into the block that last came from that reader, which this rank has just read. That block
-//! is given back, and the caller's own never leaves its cache.
+//! is given back, and the caller's own never leaves its cache. A reader with the same home core shares
+//! that cache, and needs no copy.
 
 use std::sync::Arc;
 

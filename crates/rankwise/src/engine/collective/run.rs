@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use rankwise_memory::Buffer;
+use rankwise_proto::PeerId;
 use rankwise_proto::collective::{Call, Fault, FaultKind, Register, Schedule, Signature, Term};
 use rankwise_proto::endpoint::{Failure, Token};
 use rankwise_proto::frame::Envelope;
@@ -281,7 +282,9 @@ impl Run {
             Some(Receiving::Over(length)) => self.overwrite(register, length, body, arrival.length),
             _ => {
                 *self.content(register) = match body {
-                    Body::Stored(Stored::View(view)) if self.uses_courier(view.len()) => {
+                    Body::Stored(Stored::View(view))
+                        if self.uses_courier(view.len(), arrival.source, port) =>
+                    {
                         Content::View(port.couriers.welcome(arrival.source, view))
                     }
                     body => Content::received(body, arrival.length),
@@ -292,8 +295,10 @@ impl Run {
     }
 
     /// Whether a part of this length, between two ranks of a host, travels by [courier](Couriers).
-    pub(super) fn uses_courier(&self, bytes: usize) -> bool {
-        self.reducer.is_none() && Couriers::suit(bytes, self.roster.size())
+    pub(super) fn uses_courier(&self, bytes: usize, peer: PeerId, port: &Port<'_>) -> bool {
+        self.reducer.is_none()
+            && Couriers::suit(bytes, self.roster.size())
+            && !port.crowd.shares_home(peer)
     }
 
     fn overwrite(
@@ -348,7 +353,7 @@ impl Run {
         None
     }
 
-    fn rank_of(&self, peer: rankwise_proto::PeerId) -> usize {
+    fn rank_of(&self, peer: PeerId) -> usize {
         self.roster.rank_of(peer).expect("a collective deals only with members")
     }
 

@@ -86,10 +86,8 @@ impl Run {
     ) -> Result<(View<u8>, Option<Register>), Stop> {
         let is_near = self.roster.layout().share_host(self.roster.rank(), to);
         let cell = &self.scratch.cells[register];
-        // A rank on the same core reads a part from the cache in which it was written.
-        let by_courier = !cell.is_shared
-            && self.uses_courier(cell.content.len())
-            && !port.crowd.mates.contains(&self.roster.peer(to));
+        let by_courier =
+            !cell.is_shared && self.uses_courier(cell.content.len(), self.roster.peer(to), port);
         let is_buffer = cell.home.is_some() || matches!(cell.content, Content::Buffer(_));
         let needs_copy = match manner {
             _ if cell.content.len() < SHORTEST_LOAN => manner != Manner::Given,

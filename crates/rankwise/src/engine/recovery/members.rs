@@ -4,7 +4,6 @@
 //! was taken, a drain starts a new one, and the end of the old one is what tells the draining rank.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use rankwise_proto::endpoint::Failure;
@@ -18,7 +17,6 @@ use crate::engine::Engine;
 use crate::engine::crowd::Crowd;
 use crate::engine::state::{Phase, State};
 use crate::hooks::Event;
-use crate::job::cores;
 use crate::membership::{Member, Members};
 
 pub(super) struct Roll {
@@ -140,9 +138,7 @@ impl Engine {
             departures.into_iter().for_each(|(it, how)| inbox.gone(it, how))
         });
         state.recovery.roll.draining.extend(draining);
-        let rivals = directory.rivals(state.present());
-        self.is_crowded.store(rivals.len() > cores(), Relaxed);
-        state.crowd = Crowd::among(&rivals, state.me);
+        state.crowd = Crowd::among(directory.rivals(state.present()), state.me);
         state.note_change();
         self.bell.ring();
     }
