@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rankwise_memory::{SharedPool, View};
+use rankwise_memory::SharedPool;
+use rankwise_proto::frame::Header;
 
 use super::board::Board;
 use super::door::Guest;
@@ -12,6 +13,7 @@ use super::loan::Lender;
 use super::outbound::Outbound;
 use super::ring::{Body, Reader, Returner};
 use super::segment::{Segment, map_file};
+use super::shuttle::Shuttles;
 use crate::Inbox;
 
 /// A peer's arena gets its huge pages only at an address that is aligned to them.
@@ -24,6 +26,7 @@ pub(super) struct BadReference;
 
 pub(super) struct Inbound {
     pub(super) reader: Reader,
+    pub(super) shuttles: Shuttles,
     pub(super) lender: Arc<Lender>,
 }
 
@@ -48,7 +51,8 @@ impl Inbound {
             pool: Arc::downgrade(pool),
             is_favoured: false.into(),
         };
-        Ok(Self { reader: Reader::new(segment), lender: Arc::new(lender) })
+        let shuttles = Shuttles::of_reader(Arc::clone(&segment));
+        Ok(Self { reader: Reader::new(segment), shuttles, lender: Arc::new(lender) })
     }
 
     /// Tells the peer that it can write.
@@ -64,7 +68,7 @@ impl Inbound {
         mut budget: usize,
         inbox: &mut dyn Inbox,
     ) -> Result<(), BadReference> {
-        let (lender, peer) = (&self.lender, self.lender.peer);
+        let (lender, peer, shuttles) = (&self.lender, self.lender.peer, &mut self.shuttles);
         while budget > 0 {
             let frame = self.reader.read(
                 #[inline(always)]
@@ -74,8 +78,8 @@ impl Inbound {
                         Ok(bytes.len())
                     }
                     body => {
-                        inbox.lent(peer, header, view_of(body, lender, outbound.as_deref_mut())?);
-                        Ok(0)
+                        hand_over(header, body, lender, shuttles, outbound.as_deref_mut(), inbox)
+                            .ok_or(BadReference)
                     }
                 },
             );
@@ -89,18 +93,28 @@ impl Inbound {
     }
 }
 
-/// A body that was passed by reference.
+/// Hands over a frame whose body lies outside the ring, and returns how many bytes that read.
 #[inline(never)]
-fn view_of(
+fn hand_over(
+    header: &Header,
     body: Body<'_>,
     lender: &Arc<Lender>,
+    shuttles: &mut Shuttles,
     outbound: Option<&mut Outbound>,
-) -> Result<View<u8>, BadReference> {
+    inbox: &mut dyn Inbox,
+) -> Option<usize> {
+    let mut copy = |bytes: &[u8]| {
+        inbox.frame(lender.peer, header, bytes);
+        bytes.len()
+    };
     let view = match body {
-        Body::Copied(_) => None,
+        Body::Copied(bytes) => return Some(copy(bytes)),
+        Body::Shuttled(cargo) => return shuttles.unload(cargo, copy),
+        Body::ShuttledBack(cargo) => return outbound?.shuttles.unload(cargo, copy),
         Body::Lent(extent) => lender.borrow(extent, false),
         Body::Given(extent) => lender.borrow(extent, true),
-        Body::Returned(extent) => outbound.and_then(|outbound| outbound.redeem(extent)),
+        Body::Returned(extent) => outbound?.redeem(extent),
     };
-    view.ok_or(BadReference)
+    inbox.lent(lender.peer, header, view?);
+    Some(0)
 }

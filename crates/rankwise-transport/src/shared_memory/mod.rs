@@ -16,6 +16,7 @@ mod model;
 mod outbound;
 mod ring;
 mod segment;
+mod shuttle;
 mod sleep;
 mod socket;
 
@@ -45,7 +46,7 @@ use crate::{Inbox, Transport};
 const WATCH_PERIOD: Duration = Duration::from_millis(40);
 /// About how many bytes one poll reads from one link.
 const POLL_BYTES: usize = 256 << 10;
-/// The rings of bytes that a rank writes share this much, within the bounds below.
+/// The rings of bytes that a rank writes share this much, within the bounds below. Their shuttles take half as much again.
 const RINGS_TOTAL: usize = 4 << 20;
 const SMALLEST_RING: usize = 16 << 10;
 const LARGEST_RING: usize = 512 << 10;
@@ -248,7 +249,13 @@ impl Transport for SharedMemory {
             self.dial(peer);
             return false;
         };
-        if !outbound.write(header, Body::Copied(body)) {
+        let is_shuttled = body.len() > ring::BYTES_WITH_CELL
+            && outbound.shuttle(
+                header,
+                body,
+                inbound.as_mut().map(|inbound| &mut inbound.shuttles),
+            );
+        if !is_shuttled && !outbound.write(header, Body::Copied(body)) {
             return false;
         }
         if self.looks_on_sending {
@@ -259,7 +266,7 @@ impl Transport for SharedMemory {
         } else if self.board.sleep_flag(peer).must_wake() {
             outbound.socket.ring();
         }
-        outbound.writer.prepare(body.len());
+        outbound.writer.prepare(if is_shuttled { 0 } else { body.len() });
         true
     }
 

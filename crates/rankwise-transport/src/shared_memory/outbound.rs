@@ -11,6 +11,7 @@ use slab::Slab;
 use super::door::Call;
 use super::ring::{Body, Extent, Position, Writer};
 use super::segment::{LOANS, Segment};
+use super::shuttle::Shuttles;
 use super::socket::Socket;
 
 /// A link in the making. Nothing is written until the reader has attached, so that no frame can be lost with it.
@@ -42,11 +43,12 @@ impl Dial {
             }
             Self::Offering(socket, segment) => {
                 let [takes_loans] = socket.receive()?.ok_or(io::ErrorKind::WouldBlock)?.bytes;
-                let (writer, takes_loans) = (Writer::new(Arc::new(segment)), takes_loans == 1);
+                let segment = Arc::new(segment);
                 Ok(Dialled::Open(Outbound {
                     socket,
-                    writer,
-                    takes_loans,
+                    writer: Writer::new(Arc::clone(&segment)),
+                    shuttles: Shuttles::of_writer(segment),
+                    takes_loans: takes_loans == 1,
                     loans: Slab::new(),
                     refused_at: None,
                 }))
@@ -58,6 +60,7 @@ impl Dial {
 pub(super) struct Outbound {
     pub(super) socket: Socket,
     pub(super) writer: Writer,
+    pub(super) shuttles: Shuttles,
     takes_loans: bool,
     /// Never read through: the borrower may be writing.
     loans: Slab<View<u8>>,
@@ -73,6 +76,21 @@ impl Outbound {
             self.refused_at = Some(self.writer.known());
         }
         written
+    }
+
+    /// Writes a frame with its body in shuttles, if there is a row of this link's or of those that the peer has sent.
+    #[inline(never)]
+    pub(super) fn shuttle(
+        &mut self,
+        header: &Header,
+        bytes: &[u8],
+        sent: Option<&mut Shuttles>,
+    ) -> bool {
+        self.writer.has_cell() && {
+            let back = sent.and_then(|sent| sent.load(bytes)).map(Body::ShuttledBack);
+            let body = back.or_else(|| self.shuttles.load(bytes).map(Body::Shuttled));
+            body.is_some_and(|body| self.writer.write(header, body))
+        }
     }
 
     /// Lends a view, if it is of `arena`.

@@ -2,7 +2,8 @@
 //!
 //! A frame is one cache line, a [`Cell`]: a stamp, the header, and a body of up to 16 bytes or the place of a lent one.
 //! The reader waits on the stamp of the next cell, so a small message crosses between cores as a single line. A longer
-//! body lies in a ring of bytes beside the cells, at a position that both ends work out for themselves.
+//! body lies in a ring of bytes beside the cells, at a position that both ends work out for themselves, or in
+//! [shuttles](super::shuttle).
 //!
 //! The reader tells the writer how far it has come only once it has passed an eighth of either ring. A body takes at
 //! most a quarter of the bytes, and skips less than that to avoid the end, so a writer that finds no room has frames
@@ -29,7 +30,7 @@ const SHORT_BURST: u32 = 2;
 const BYTES_AHEAD: usize = 2 << 10;
 /// A body of up to this many bytes is expected to be followed by another as long, whose lines then cross between the
 /// cores together with its cell and not after it.
-const BYTES_WITH_CELL: usize = 1 << 10;
+pub(super) const BYTES_WITH_CELL: usize = 1 << 10;
 /// The longest body of a burst that is claimed and fetched ahead. Past it the writer is the slower end, and a reader
 /// that is ahead of it would only take its lines away.
 const BURST_BODY: usize = 512;
@@ -57,18 +58,20 @@ pub(super) struct Padded<T>(pub(super) T);
 pub(super) struct Cell {
     /// One more than the count of frames before the one in this cell.
     pub(super) stamp: AtomicU32,
-    /// The body's form in the top two bits, then [`IN_BURST`], and its length or its loan's number in the rest.
+    /// The body's form in the top three bits, then [`IN_BURST`], and its length or its loan's number in the rest.
     pub(super) form: AtomicU32,
     pub(super) content: UnsafeCell<(Header, [u64; 2])>,
 }
 
-const FORM_SHIFT: u32 = 30;
+const FORM_SHIFT: u32 = 29;
 /// Marks a frame that its writer is likely to follow with another at once.
-const IN_BURST: u32 = 1 << 29;
+const IN_BURST: u32 = 1 << 28;
 const COPIED: u32 = 0;
 const LENT: u32 = 1;
 const GIVEN: u32 = 2;
 const RETURNED: u32 = 3;
+const SHUTTLED: u32 = 4;
+const SHUTTLED_BACK: u32 = 5;
 
 /// Some bytes of an arena, under the number of their loan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +79,13 @@ pub(super) struct Extent {
     pub(super) loan: u32,
     pub(super) offset: u64,
     pub(super) len: u64,
+}
+
+/// Some bytes in a row of shuttles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cargo {
+    pub(super) first: u32,
+    pub(super) len: u32,
 }
 
 /// The body of a frame.
@@ -88,6 +98,10 @@ pub(super) enum Body<'a> {
     Given(Extent),
     /// In the reader's own arena: part of a loan, which this frame ends.
     Returned(Extent),
+    /// In shuttles of this segment.
+    Shuttled(Cargo),
+    /// In shuttles of the segment that leads the other way.
+    ShuttledBack(Cargo),
 }
 
 /// Counts of cells and bytes since the start. They wrap, which sizes that are powers of two allow.
@@ -181,6 +195,8 @@ impl Writer {
     pub(super) fn write(&mut self, header: &Header, body: Body<'_>) -> bool {
         let by_reference =
             |form: u32, it: Extent| (form << FORM_SHIFT | it.loan, [it.offset, it.len], &[][..]);
+        let by_shuttle =
+            |form: u32, it: Cargo| (form << FORM_SHIFT | it.len, [it.first.into(), 0], &[][..]);
         let (form, words, bytes) = match body {
             Body::Copied(bytes) if bytes.len() <= INLINE => {
                 (bytes.len() as u32, words_of(bytes), &[][..])
@@ -189,17 +205,16 @@ impl Writer {
             Body::Lent(extent) => by_reference(LENT, extent),
             Body::Given(extent) => by_reference(GIVEN, extent),
             Body::Returned(extent) => by_reference(RETURNED, extent),
+            Body::Shuttled(cargo) => by_shuttle(SHUTTLED, cargo),
+            Body::ShuttledBack(cargo) => by_shuttle(SHUTTLED_BACK, cargo),
         };
         assert!(
             bytes.len() <= longest_body(self.segment.size()),
             "a body is within the transport's limits"
         );
         let (start, end) = self.written.advance(bytes.len(), self.segment.size());
-        if !self.reaches(end) {
-            self.read = self.told();
-            if !self.reaches(end) {
-                return false;
-            }
+        if !self.has_room_until(end) {
+            return false;
         }
 
         if !bytes.is_empty() {
@@ -220,6 +235,20 @@ impl Writer {
         self.written = end;
         self.expected = expected_after(bytes.len());
         true
+    }
+
+    /// Whether a frame that takes none of the ring of bytes can be written.
+    #[inline]
+    pub(super) fn has_cell(&mut self) -> bool {
+        self.has_room_until(self.written.advance(0, self.segment.size()).1)
+    }
+
+    #[inline(always)]
+    fn has_room_until(&mut self, end: Position) -> bool {
+        self.reaches(end) || {
+            self.read = self.told();
+            self.reaches(end)
+        }
     }
 
     /// Claims from the reader's cache the lines that another frame like the last would write, so that it need not wait
@@ -384,10 +413,13 @@ impl Reader {
             return Some(visit(&header, Body::Copied(&bytemuck::bytes_of(&words)[..len])));
         }
         let extent = Extent { loan: number, offset: words[0], len: words[1] };
+        let cargo = Cargo { first: words[0] as u32, len: number };
         let body = match form {
             LENT => Body::Lent(extent),
             GIVEN => Body::Given(extent),
             RETURNED => Body::Returned(extent),
+            SHUTTLED => Body::Shuttled(cargo),
+            SHUTTLED_BACK => Body::ShuttledBack(cargo),
             _ => {
                 // SAFETY: as for the cell.
                 return Some(unsafe {

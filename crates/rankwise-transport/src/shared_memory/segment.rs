@@ -20,6 +20,9 @@ pub(super) const CELLS: u32 = 256;
 /// How many loans one rank can have out with another. Past that, it copies.
 pub(super) const LOANS: u32 = 1024;
 
+/// How many times larger a ring of bytes is than each of its 64 shuttles.
+const RING_OVER_SHUTTLE: u32 = 128;
+
 const _: () = assert!(size_of::<Cell>() == 64);
 
 /// A cell with the interface of loom's.
@@ -73,7 +76,12 @@ pub(super) fn map_file(file: BorrowedFd<'_>, alignment: usize) -> io::Result<Map
     Mapping::shared(file, Layout::from_size_align(len, alignment).map_err(io::Error::other)?)
 }
 
-/// A [`Control`], followed by a ring of bytes whose size is a power of two.
+#[inline]
+fn with_shuttles(size: u32) -> usize {
+    size as usize + size as usize / 2
+}
+
+/// A [`Control`], followed by a ring of bytes whose size is a power of two, and by half as many bytes of shuttles.
 pub(super) struct Segment {
     control: NonNull<Control>,
     size: u32,
@@ -88,13 +96,16 @@ unsafe impl Sync for Segment {}
 impl Segment {
     /// Makes a segment with a ring of `size` bytes, and returns the file by which the other end attaches to it.
     pub(super) fn create(size: u32) -> io::Result<(Self, OwnedFd)> {
-        let file = create_file("rankwise-ring", size_of::<Control>() + size as usize)?;
+        let file = create_file("rankwise-ring", size_of::<Control>() + with_shuttles(size))?;
         Ok((Self::attach(file.as_fd())?, file))
     }
 
     pub(super) fn attach(file: BorrowedFd<'_>) -> io::Result<Self> {
-        let size = u32::try_from(fs::fstat(file)?.st_size - size_of::<Control>() as i64).ok();
-        let size = size.filter(|size| size.is_power_of_two()).ok_or(io::ErrorKind::InvalidData)?;
+        let size =
+            u32::try_from((fs::fstat(file)?.st_size - size_of::<Control>() as i64) / 3 * 2).ok();
+        let size = size
+            .filter(|size| size.is_power_of_two() && *size >= RING_OVER_SHUTTLE)
+            .ok_or(io::ErrorKind::InvalidData)?;
         let mapping = map_file(file, align_of::<Control>())?;
         Ok(Self { control: mapping.start().cast(), size, _mapping: mapping })
     }
@@ -112,14 +123,19 @@ impl Segment {
     }
 
     #[inline]
+    pub(super) fn shuttle_size(&self) -> u32 {
+        self.size / RING_OVER_SHUTTLE
+    }
+
+    #[inline]
     fn bytes(&self, start: usize, len: usize) -> *mut u8 {
-        assert!(start + len <= self.size as usize, "a body lies within its ring");
+        assert!(start + len <= with_shuttles(self.size), "a body lies within its segment");
         self.control.as_ptr().wrapping_add(1).cast::<u8>().wrapping_add(start)
     }
 
     /// # Safety
     ///
-    /// Nothing else may touch these bytes of the ring meanwhile.
+    /// Nothing else may touch these bytes meanwhile.
     #[inline]
     pub(super) unsafe fn write(&self, start: usize, bytes: &[u8]) {
         // SAFETY: `bytes` checked the range, and the caller has it to itself.
@@ -130,7 +146,7 @@ impl Segment {
 
     /// # Safety
     ///
-    /// Nothing may write these bytes of the ring meanwhile.
+    /// Nothing may write these bytes meanwhile.
     #[inline]
     pub(super) unsafe fn read<R>(
         &self,

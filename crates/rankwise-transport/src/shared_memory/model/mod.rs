@@ -1,4 +1,4 @@
-//! Loom models of the ring and the wake-up: the real modules, compiled once more over loom's memory.
+//! Loom models of the ring, the shuttles and the wake-up: the real modules, compiled once more over loom's memory.
 
 #![allow(unsafe_code, clippy::duplicate_mod)]
 
@@ -6,6 +6,8 @@
 #[path = "../ring.rs"]
 mod ring;
 mod segment;
+#[path = "../shuttle.rs"]
+mod shuttle;
 #[path = "../sleep.rs"]
 mod sleep;
 
@@ -14,8 +16,9 @@ use std::sync::Arc;
 use loom::thread;
 use rankwise_proto::frame::{Header, Kind};
 
-use self::ring::{Body, Extent, Reader, Returner, Writer};
+use self::ring::{Body, Cargo, Extent, Reader, Returner, Writer};
 use self::segment::{AtomicU32, Segment, UnsafeCell};
+use self::shuttle::Shuttles;
 use self::sleep::SleepFlag;
 
 fn check(model: impl Fn() + Send + Sync + 'static) {
@@ -66,6 +69,38 @@ fn loom_frames_arrive_whole_and_in_order_as_the_ring_wraps() {
             reader.tell();
         }
         writing.join().unwrap();
+    });
+}
+
+#[test]
+fn loom_a_shuttle_is_touched_by_one_end_at_a_time() {
+    fn send(writer: &mut Writer, shuttles: &mut Shuttles, value: u8) {
+        let cargo = shuttles.load(&[value; 64]).unwrap();
+        assert!(writer.write(&header(0), Body::Shuttled(cargo)));
+    }
+
+    fn receive(reader: &mut Reader, shuttles: &mut Shuttles, value: u8) {
+        let cargo = Cargo { first: 0, len: 64 };
+        until(|| reader.read(|_, body| assert_eq!(body, Body::Shuttled(cargo))));
+        shuttles.unload(cargo, |bytes| assert_eq!(bytes, [value; 64])).unwrap();
+    }
+
+    check(|| {
+        let ((mut asks, mut questions, _), (mut replies, mut answers, _)) = (ends(), ends());
+        let segment = Arc::new(Segment::new());
+        let (mut near, mut far) =
+            (Shuttles::of_writer(segment.clone()), Shuttles::of_reader(segment));
+        let answering = thread::spawn(move || {
+            for round in 0..2 {
+                receive(&mut questions, &mut far, round);
+                send(&mut replies, &mut far, !round);
+            }
+        });
+        for round in 0..2 {
+            send(&mut asks, &mut near, round);
+            receive(&mut answers, &mut near, !round);
+        }
+        answering.join().unwrap();
     });
 }
 

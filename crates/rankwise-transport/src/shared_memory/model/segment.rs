@@ -13,8 +13,8 @@ const SIZE: usize = 256;
 
 pub(super) struct Segment {
     control: Control,
-    /// Bodies in the models are at most a line long.
-    lines: [UnsafeCell<[u8; 64]>; SIZE / 64],
+    /// Bodies in the models are at most a line long. The last line is the first shuttle.
+    lines: [UnsafeCell<[u8; 64]>; SIZE / 64 + 1],
 }
 
 // SAFETY: loom checks every access to the cells, which is what the models are for.
@@ -41,6 +41,10 @@ impl Segment {
 
     pub(super) fn size(&self) -> u32 {
         SIZE as u32
+    }
+
+    pub(super) fn shuttle_size(&self) -> u32 {
+        64
     }
 
     pub(super) unsafe fn write(&self, start: usize, bytes: &[u8]) {
