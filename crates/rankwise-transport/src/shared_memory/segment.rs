@@ -184,3 +184,47 @@ impl Segment {
         (0..len.div_ceil(64)).map(move |line| first.wrapping_add(64 * line))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::ring::Cargo;
+    use super::super::shuttle::Shuttles;
+    use super::*;
+
+    /// Both ends of a segment whose shuttles hold 128 bytes each.
+    fn ends() -> (Shuttles, Shuttles) {
+        let (made, file) = Segment::create(16 << 10).unwrap();
+        let attached = Segment::attach(file.as_fd()).unwrap();
+        (Shuttles::of_writer(Arc::new(made)), Shuttles::of_reader(Arc::new(attached)))
+    }
+
+    #[test]
+    fn a_cargo_takes_the_first_row_of_shuttles_that_is_long_enough() {
+        let (mut near, mut far) = ends();
+        assert_eq!((far.load(&[0]), near.load(&[0; 8193]), near.load(&[])), (None, None, None));
+        let cargoes = [128, 129, 128, 7680].map(|len| near.load(&vec![len as u8; len]).unwrap());
+        assert_eq!(cargoes.map(|cargo| cargo.first), [0, 1, 3, 4]);
+        assert_eq!(near.load(&[0]), None);
+        for cargo in [cargoes[0], cargoes[2], cargoes[3]] {
+            let expected = vec![cargo.len as u8; cargo.len as usize];
+            assert_eq!(far.unload(cargo, <[u8]>::to_vec), Some(expected));
+        }
+        assert_eq!(far.load(&[0; 7809]), None);
+        assert_eq!(far.load(&[0; 7808]), Some(Cargo { first: 3, len: 7808 }));
+        assert_eq!(far.unload(cargoes[1], <[u8]>::to_vec), Some(vec![129; 129]));
+        assert_eq!(far.load(&[0; 384]), Some(Cargo { first: 0, len: 384 }));
+    }
+
+    #[test]
+    fn a_cargo_that_the_other_end_cannot_have_loaded_is_refused() {
+        let (mut near, mut far) = ends();
+        let all = near.load(&[7; 8192]).unwrap();
+        for (first, len) in [(0, 0), (0, 8193), (63, 129), (64, 1), (u32::MAX, 1), (1, u32::MAX)] {
+            assert_eq!(far.unload(Cargo { first, len }, <[u8]>::len), None);
+        }
+        assert_eq!(far.unload(all, <[u8]>::len), Some(8192));
+        assert_eq!(far.unload(Cargo { first: 5, len: 1 }, <[u8]>::len), None);
+    }
+}

@@ -29,6 +29,7 @@ suite!(shared_memory, tcp, tls, several_interfaces: [
     limits_are_within_the_protocols,
     frames_of_every_size_arrive_whole_and_in_order,
     bodies_may_go_straight_to_their_place,
+    frames_that_cross_keep_their_bodies,
     a_body_is_lent_or_left_alone,
     every_pair_may_link_from_both_ends_at_once,
     a_full_link_refuses_and_then_says_it_has_room,
@@ -72,6 +73,26 @@ fn bodies_may_go_straight_to_their_place(fabric: Fabric) {
     let mut job = fabric(2);
     job.ranks[1].heard.room = Some((vec![0; MAX_BODY], 0));
     send_every_size(&mut job);
+}
+
+/// Either end may fall behind, so that memory which goes back and forth is cut up, runs out and comes back.
+fn frames_that_cross_keep_their_bodies(fabric: Fabric) {
+    let mut job = fabric(2);
+    job.converse(0, 1);
+    let longest = job.ranks[0].transport().limits().chunk.min(64 << 10);
+    let (mut random, mut numbers) = (fastrand::Rng::with_seed(2), 0..);
+    for _ in 0..40 {
+        let sent = [0, 1].map(|from| {
+            let mut sent = Vec::new();
+            for number in numbers.by_ref().take(random.usize(..24)) {
+                let length = random.usize(..=longest) >> random.u32(..6);
+                sent.push(job.send(from, 1 - from, frame(number, length)));
+            }
+            sent
+        });
+        job.expect(1, 0, &sent[0]);
+        job.expect(0, 1, &sent[1]);
+    }
 }
 
 fn a_body_is_lent_or_left_alone(fabric: Fabric) {
