@@ -34,8 +34,6 @@ pub(super) const BYTES_WITH_CELL: usize = 1 << 10;
 /// The longest body of a burst that is claimed and fetched ahead. Past it the writer is the slower end, and a reader
 /// that is ahead of it would only take its lines away.
 const BURST_BODY: usize = 512;
-/// Up to this length, the reader of a burst fetches the next body once that is written.
-const FETCHED_BODY: usize = 16 << 10;
 /// How many frames ahead the writer of a burst claims its bodies, and the reader fetches them.
 const BODIES_CLAIMED: usize = 4;
 const BODIES_FETCHED: usize = 2;
@@ -225,7 +223,7 @@ impl Writer {
         // SAFETY: likewise for the cell.
         cell.content.with_mut(|content| unsafe { content.write((*header, words)) });
         self.burst = self.burst.saturating_add(1);
-        let is_small = form as usize <= FETCHED_BODY;
+        let is_small = form as usize <= BURST_BODY;
         cell.form.store(
             if is_small && self.burst > SHORT_BURST { form | IN_BURST } else { form },
             Relaxed,
@@ -404,8 +402,11 @@ impl Reader {
         let len = if form == COPIED { number as usize } else { 0 };
         let (start, end) = self.read.advance(len, self.segment.size());
         (self.read, self.expected) = (end, expected_after(len));
-        if self.is_in_burst && len > INLINE {
-            self.fetch_later_body(start, len);
+        if self.is_in_burst
+            && len > INLINE
+            && let Some(start) = later_body(start, len, BODIES_FETCHED, self.segment.size())
+        {
+            self.segment.fetch_bytes(start, len);
         }
 
         // The commonest form is told apart first, which spares it a jump through a table.
@@ -428,16 +429,6 @@ impl Reader {
             }
         };
         Some(visit(&header, body))
-    }
-
-    /// Asks for a body that follows the one at `start`, so that it travels while this one is dealt with.
-    fn fetch_later_body(&self, start: usize, len: usize) {
-        let distance = if len <= BURST_BODY { BODIES_FETCHED } else { 1 };
-        if (len <= BURST_BODY || self.has_frame())
-            && let Some(start) = later_body(start, len, distance, self.segment.size())
-        {
-            self.segment.fetch_bytes(start, len);
-        }
     }
 
     /// Tells the writer how far the reading has come, if that is due, and returns whether it was.
