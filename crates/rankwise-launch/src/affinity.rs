@@ -28,8 +28,9 @@ pub fn move_thread(core: usize) -> io::Result<()> {
     // This returns on the new core.
     sched_setaffinity(None, &mask([core]))?;
     // Linux remembers the mask that was asked for. Only a full one follows a cpuset that grows later.
-    sched_setaffinity(None, &mask(0..CpuSet::MAX_CPU))?;
-    if sched_getaffinity(None)? != allowed {
+    let freed =
+        sched_setaffinity(None, &mask(0..CpuSet::MAX_CPU)).and_then(|()| sched_getaffinity(None));
+    if freed != Ok(allowed) {
         sched_setaffinity(None, &allowed)?;
     }
     Ok(())

@@ -21,7 +21,7 @@ const ARENA_ALIGNMENT: usize = 2 << 20;
 /// What a frame counts for in a reading's budget, besides its bytes.
 const FRAME_COST: usize = 2 << 10;
 
-/// The peer referred to memory that it has not lent or borrowed.
+/// The peer referred to memory that was not its to send.
 pub(super) struct BadReference;
 
 pub(super) struct Inbound {

@@ -53,6 +53,16 @@ const LARGEST_RING: usize = 512 << 10;
 /// After a hosted block had to be copied, this many loans are made before another is hosted.
 const HOSTING_PAUSE: u32 = 4096;
 
+/// The size of each ring that a rank writes, which is smaller where its file would be longer than is allowed.
+fn ring_size(neighbours: usize, longest_file: usize) -> u32 {
+    let mut size =
+        (RINGS_TOTAL / neighbours.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+    while size > SMALLEST_RING && segment::file_size(size as u32) > longest_file {
+        size /= 2;
+    }
+    size as u32
+}
+
 /// Rings and loans between the ranks of one host. See the [module](self).
 pub struct SharedMemory {
     me: PeerId,
@@ -102,7 +112,6 @@ impl SharedMemory {
         for peer in neighbours {
             links[peer.index()] = Some(Link::new(addresses[peer.index()]));
         }
-        let share = RINGS_TOTAL / neighbours.len().next_power_of_two();
         Ok(Self {
             me,
             secret,
@@ -111,7 +120,7 @@ impl SharedMemory {
             door,
             lobby,
             epoll,
-            ring_size: share.clamp(SMALLEST_RING, LARGEST_RING) as u32,
+            ring_size: ring_size(neighbours.len(), segment::longest_file()),
             links,
             linked: Vec::new(),
             has_neighbours: !neighbours.is_empty(),
@@ -207,7 +216,7 @@ impl SharedMemory {
             inbox.writable(peer);
         }
         if let Some(Err(_)) = reading {
-            self.break_off(peer, "it referred to memory that it has not lent", inbox);
+            self.break_off(peer, "it referred to memory that was not its to send", inbox);
         }
         has_cleared || reading.is_some()
     }
@@ -373,5 +382,22 @@ impl std::fmt::Debug for SharedMemory {
             .field("me", &self.me)
             .field("linked", &self.linked)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_shrink_to_fit_many_neighbours_or_a_limit_on_files() {
+        assert_eq!(
+            [1, 8, 9, 5000].map(|count| ring_size(count, usize::MAX) >> 10),
+            [512, 512, 256, 16]
+        );
+        assert_eq!(
+            [800, 600, 100, 0].map(|limit| ring_size(1, limit << 10) >> 10),
+            [512, 256, 32, 16]
+        );
     }
 }

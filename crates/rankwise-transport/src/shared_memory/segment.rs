@@ -76,6 +76,11 @@ pub(super) fn map_file(file: BorrowedFd<'_>, alignment: usize) -> io::Result<Map
     Mapping::shared(file, Layout::from_size_align(len, alignment).map_err(io::Error::other)?)
 }
 
+/// The length of the file of a segment whose ring has `size` bytes.
+pub(super) fn file_size(size: u32) -> usize {
+    size_of::<Control>() + with_shuttles(size)
+}
+
 #[inline]
 fn with_shuttles(size: u32) -> usize {
     size as usize + size as usize / 2
@@ -96,7 +101,7 @@ unsafe impl Sync for Segment {}
 impl Segment {
     /// Makes a segment with a ring of `size` bytes, and returns the file by which the other end attaches to it.
     pub(super) fn create(size: u32) -> io::Result<(Self, OwnedFd)> {
-        let file = create_file("rankwise-ring", size_of::<Control>() + with_shuttles(size))?;
+        let file = create_file("rankwise-ring", file_size(size))?;
         Ok((Self::attach(file.as_fd())?, file))
     }
 

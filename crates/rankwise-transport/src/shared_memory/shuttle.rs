@@ -1,9 +1,9 @@
 //! Room for bodies that stays with whoever read it last.
 //!
 //! A line of a ring crosses between the cores twice for each use: once to be written, and once to be read. A line that
-//! its writer has just read crosses once, which on an AMD EPYC halves the time of a long exchange. So each segment has
-//! 64 *shuttles* after its ring. They start with its writer, and a frame whose body lies in some of them hands them to
-//! its reader, for a body that goes the other way. Nothing else brings them back: a rank that has none uses the ring.
+//! its writer has just read crosses once. So each segment has 64 *shuttles* after its ring. They start with its writer,
+//! and a frame whose body lies in a row of them hands that to its reader, for a body that goes the other way. Nothing
+//! else brings them back: a rank that has no row long enough uses the ring.
 
 #![allow(unsafe_code)]
 

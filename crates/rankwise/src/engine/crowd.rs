@@ -51,8 +51,10 @@ impl Crowd {
 
     /// Deals the homes out again without a peer that has gone.
     pub(super) fn remove(&mut self, peer: PeerId) {
-        self.rivals.retain(|&rival| rival != peer);
-        self.home = self.home_of(self.me);
+        if let Ok(place) = self.rivals.binary_search(&peer) {
+            self.rivals.remove(place);
+            self.home = self.home_of(self.me);
+        }
     }
 
     /// Whether this rank has to share its cores.

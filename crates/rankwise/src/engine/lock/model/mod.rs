@@ -44,7 +44,8 @@ fn check(intrusions: u32, regular: fn(&Lock<Count>)) {
         (0..system::STREAK).for_each(|_| drop(lock.lock()));
         assert_eq!(lock.favoured_thread(), Some(system::this_thread()));
         let shared = Arc::clone(&lock);
-        let intruder = thread::spawn(move || (0..intrusions).map(|_| shared.lock().add()).last());
+        let intruder =
+            thread::spawn(move || (0..intrusions).fold(None, |_, _| Some(shared.lock().add())));
         regular(&lock);
         intruder.join().unwrap();
         assert_eq!(lock.lock().add(), intrusions + 3);
