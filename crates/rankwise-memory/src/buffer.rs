@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::span::Span;
-use crate::{AllocError, Allocation, Block, Element, MemoryKind, Pages, View};
+use crate::{AllocError, Allocation, Block, Element, MemoryKind, Pages, View, copy};
 
 /// Elements on the host with one owner, who can write them. It derefs to `[T]`.
 ///
@@ -132,7 +132,7 @@ impl<T: Element> Buffer<T> {
             .and_then(Arc::get_mut)
             .and_then(|allocation| (allocation as &mut dyn Any).downcast_mut::<Vector<T>>())
             .filter(|vector| vector.0.as_ptr() == start);
-        let Some(vector) = vector else { return self.to_vec() };
+        let Some(vector) = vector else { return copy::to_vec(&self) };
         let mut elements = std::mem::take(&mut vector.0);
         elements.truncate(len);
         elements

@@ -36,6 +36,8 @@ mod array;
 mod block;
 mod buffer;
 mod cache;
+#[doc(hidden)]
+pub mod copy;
 mod device;
 mod element;
 mod error;

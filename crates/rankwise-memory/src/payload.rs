@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::{Buffer, Element, View};
+use crate::{Buffer, Element, View, copy};
 
 /// Something that can be sent: a run of elements in one piece.
 ///
@@ -61,7 +61,10 @@ pub trait Payload: Sized {
     /// payload whose owned form [has no view](Self::view_mut).
     fn into_view(self) -> View<Self::Element> {
         let mut owned = self.into_owned();
-        owned.view_mut().map(std::mem::take).unwrap_or_else(|| owned.elements().to_vec().into())
+        owned
+            .view_mut()
+            .map(std::mem::take)
+            .unwrap_or_else(|| copy::to_vec(owned.elements()).into())
     }
 
     /// Whether the owned form has a [view](Self::view_mut) of the very same memory. A send then tries

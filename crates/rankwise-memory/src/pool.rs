@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::buffer::array_layout;
-use crate::{AllocError, Block, BlockCache, Buffer, Element, Hint, Hints, Usage};
+use crate::{AllocError, Block, BlockCache, Buffer, Element, Hint, Hints, Usage, copy};
 
 /// A source of untyped memory.
 ///
@@ -235,7 +235,7 @@ impl PoolHandle {
     #[inline]
     pub fn copied<T: Element>(&self, elements: &[T]) -> Result<Buffer<T>, AllocError> {
         let mut buffer = self.scratch(elements.len())?;
-        buffer.copy_from_slice(elements);
+        copy::over(&mut buffer, elements);
         Ok(buffer)
     }
 

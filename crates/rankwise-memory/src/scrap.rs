@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::span::Span;
-use crate::{Allocation, Buffer, Element, MemoryKind, View};
+use crate::{Allocation, Buffer, Element, MemoryKind, View, copy};
 
 const BYTES: usize = 256;
 /// How many a thread keeps.
@@ -54,7 +54,7 @@ impl<T: Element> From<&[T]> for Buffer<T> {
     fn from(elements: &[T]) -> Self {
         let bytes: &[u8] = bytemuck::cast_slice(elements);
         if bytes.len() > BYTES || bytes.is_empty() || align_of::<T>() > align_of::<Scrap>() {
-            return elements.to_vec().into();
+            return copy::to_vec(elements).into();
         }
         let scrap = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
         let scrap = scrap.unwrap_or_else(|| Arc::new(Scrap(UnsafeCell::new([0; BYTES]))));

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::{Buffer, Element};
+use crate::{Buffer, Element, copy};
 
 /// Elements that a reduction takes by value, writes its result over, and hands back: a single element, an array, a
 /// `Vec`, a boxed slice, a [`Buffer`] or, with the feature `ndarray`, an `Array`.
@@ -28,7 +28,7 @@ pub trait Values: Send + Unpin + 'static {
 
     /// Takes back what [`lend`](Self::lend) gave.
     fn restore(&mut self, elements: Buffer<Self::Element>) {
-        self.elements_mut().copy_from_slice(&elements);
+        copy::over(self.elements_mut(), &elements);
     }
 }
 

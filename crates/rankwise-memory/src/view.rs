@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::span::Span;
-use crate::{Allocation, Buffer, Element, MemoryKind};
+use crate::{Allocation, Buffer, Element, MemoryKind, copy};
 
 /// Read-only elements on the host. It derefs to `[T]`, and clones with no copy.
 ///
@@ -162,12 +162,12 @@ impl<T: Element> View<T> {
     /// Makes the elements writable, copying them to the heap only if they are shared.
     #[inline]
     pub fn into_buffer(self) -> Buffer<T> {
-        self.try_into_buffer().unwrap_or_else(|shared| shared.to_vec().into())
+        self.try_into_buffer().unwrap_or_else(|shared| copy::to_vec(&shared).into())
     }
 
     /// The elements as a `Vec`, with no copy if they came from one and are not shared.
     pub fn into_vec(self) -> Vec<T> {
-        self.try_into_buffer().map_or_else(|shared| shared.to_vec(), Buffer::into_vec)
+        self.try_into_buffer().map_or_else(|shared| copy::to_vec(&shared), Buffer::into_vec)
     }
 
     /// Whether the memory is ordinary or pinned.

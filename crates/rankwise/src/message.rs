@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use rankwise_memory::{Buffer, Element, Payload, View};
+use rankwise_memory::{Buffer, Element, Payload, View, copy};
 use rankwise_proto::endpoint::Arrival;
 
 use crate::engine::Stored;
@@ -115,7 +115,7 @@ impl<T: Element> Message<T> {
     pub fn into_vec(self) -> Vec<T> {
         match self.stored {
             Stored::View(_) => self.into_view().into_vec(),
-            _ => self.to_vec(),
+            _ => copy::to_vec(&self),
         }
     }
 }

@@ -116,7 +116,7 @@ impl<O: Owner> Endpoint<O> {
             }
             Carried::Copied(bytes) if end <= length && (end > filled || length == 0) => {
                 if let Some(room) = incoming.room(owner, filled) {
-                    room[..bytes.len()].copy_from_slice(bytes);
+                    O::fill(&mut room[..bytes.len()], bytes);
                 }
             }
             _ => return Err(Violation("data that does not fit its message")),

@@ -142,6 +142,12 @@ pub trait Owner {
     /// The bytes of what [`room`](Self::room) returned: at least the message's length.
     fn room_mut(body: &mut Self::Body) -> &mut [u8];
 
+    /// Copies a piece into a part of a room that is as long.
+    #[inline]
+    fn fill(room: &mut [u8], piece: &[u8]) {
+        room.copy_from_slice(piece);
+    }
+
     /// Takes back the room of a message whose sender died before it was whole.
     fn reclaim(&mut self, receive: Token, body: Self::Body);
 

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use rankwise_memory::Mapping;
+use rankwise_memory::{Mapping, copy};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 
 use super::ring::{Cell, Control};
@@ -144,9 +144,9 @@ impl Segment {
     #[inline]
     pub(super) unsafe fn write(&self, start: usize, bytes: &[u8]) {
         // SAFETY: `bytes` checked the range, and the caller has it to itself.
-        unsafe {
-            self.bytes(start, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
+        let room =
+            unsafe { std::slice::from_raw_parts_mut(self.bytes(start, bytes.len()), bytes.len()) };
+        copy::over(room, bytes);
     }
 
     /// # Safety

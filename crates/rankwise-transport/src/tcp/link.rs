@@ -4,6 +4,7 @@ use std::io;
 use std::mem;
 use std::time::{Duration, Instant};
 
+use rankwise_memory::copy;
 use rankwise_proto::PeerId;
 use rankwise_proto::frame::{Header, Kind};
 use rankwise_proto::stream::{self, Decoder, HEAD_LEN, Malformed, Notice, Signal, Sink};
@@ -295,7 +296,7 @@ impl Sink for Delivery<'_> {
         else {
             return false;
         };
-        room.copy_from_slice(bytes);
+        copy::over(room, bytes);
         inbox.filled(self.peer, header, bytes.len());
         true
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use rankwise_memory::{Element, View};
+use rankwise_memory::{Element, View, copy};
 
 /// A run of elements for each rank, in rank order. It derefs to a slice of [`View`]s.
 ///
@@ -51,7 +51,7 @@ impl<T: Element> Parts<T> {
     /// Copies all the elements into one `Vec`.
     pub fn concat(&self) -> Vec<T> {
         let mut all = Vec::with_capacity(self.iter().map(|part| part.len()).sum());
-        self.iter().for_each(|part| all.extend_from_slice(part));
+        self.iter().for_each(|part| copy::append(&mut all, part));
         all
     }
 }

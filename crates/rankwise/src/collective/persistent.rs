@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use rankwise_memory::{Buffer, Element, Payload, View};
+use rankwise_memory::{Buffer, Element, Payload, View, copy};
 use rankwise_proto::collective::Operation;
 
 use super::moving::contents;
@@ -438,9 +438,9 @@ impl Comm {
     fn snapshot<T: Element>(&self, elements: &[T]) -> Buffer<T> {
         let shared = self.engine().shared_pool.allocate_bytes(size_of_val(elements));
         let Some(mut copy) = shared.ok().and_then(|bytes| bytes.cast().ok()) else {
-            return elements.to_vec().into();
+            return copy::to_vec(elements).into();
         };
-        copy.copy_from_slice(elements);
+        copy::over(&mut copy, elements);
         copy
     }
 

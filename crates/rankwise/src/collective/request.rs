@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::task::{Context, Poll, ready};
 
-use rankwise_memory::Buffer;
+use rankwise_memory::{Buffer, copy};
 use rankwise_proto::collective::{FaultKind, Operation};
 use smallvec::SmallVec;
 
@@ -227,7 +227,7 @@ impl<V: Values, R> InPlace<V, R> {
 
 #[inline(always)]
 fn overwrite(values: &mut impl Values, result: &[u8]) {
-    bytemuck::cast_slice_mut(values.elements_mut()).copy_from_slice(result);
+    copy::over(bytemuck::cast_slice_mut(values.elements_mut()), result);
 }
 
 impl<V: Values, R: Reduced<V>> InPlace<V, R> {

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::mem;
 
-use rankwise_memory::{Destination, Payload, View};
+use rankwise_memory::{Destination, Payload, View, copy};
 use rankwise_proto::frame::words_of;
 
 use super::held::Held;
@@ -78,7 +78,7 @@ impl Stored {
         match bytes.len() {
             length if length <= INLINE => Self::Inline(words_of(bytes)),
             length if length <= View::LONGEST_CHEAP_COPY => Self::View(bytes.into()),
-            _ => Self::Heap(bytes.into()),
+            _ => Self::Heap(copy::to_vec(bytes).into()),
         }
     }
 

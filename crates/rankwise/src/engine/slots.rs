@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use rankwise_memory::postpone::Chore;
-use rankwise_memory::{Block, PoolHandle, View};
+use rankwise_memory::{Block, PoolHandle, View, copy};
 use rankwise_proto::agreement::{Ballot, Topic};
 use rankwise_proto::endpoint::{Arrival, Detached, Failure, Owner, Token};
 use rankwise_proto::frame::words_of;
@@ -354,7 +354,7 @@ impl Owner for Slots {
     #[inline(always)]
     fn deliver(&mut self, receive: Token, arrival: Arrival, bytes: &[u8]) {
         if let Some(mut sink) = self.take_sink(Some(receive), &arrival) {
-            sink.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+            copy::over(&mut sink.bytes_mut()[..bytes.len()], bytes);
             self.received(receive, arrival, Some(Body::Landed(sink)));
         } else if bytes.len() <= size_of::<Words>() {
             self.received(receive, arrival, Some(Body::Stored(Stored::Inline(words_of(bytes)))));
@@ -391,6 +391,11 @@ impl Owner for Slots {
             Body::Pooled(buffer) => buffer,
             Body::Stored(_) => unreachable!("`room` returns nothing stored"),
         }
+    }
+
+    #[inline]
+    fn fill(room: &mut [u8], piece: &[u8]) {
+        copy::over(room, piece);
     }
 
     fn reclaim(&mut self, receive: Token, body: Body) {

@@ -8,6 +8,7 @@
 mod error;
 mod request;
 
+use rankwise_memory::copy;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -194,7 +195,7 @@ impl Strided {
 
     fn append<T: Copy>(&self, array: &[T], packed: &mut Vec<T>) {
         self.for_each_line(|line, stride, _| match stride {
-            1 => packed.extend_from_slice(&array[line]),
+            1 => copy::append(packed, &array[line]),
             _ => packed.extend(array[line].iter().step_by(stride)),
         });
     }
@@ -234,7 +235,7 @@ impl Strided {
         self.for_each_line(|line, stride, part| {
             let (from, into) = (&array[line], &mut packed[part]);
             match stride {
-                1 => into.copy_from_slice(from),
+                1 => copy::over(into, from),
                 _ => into.iter_mut().zip(from.iter().step_by(stride)).for_each(|(a, b)| *a = *b),
             }
         });
@@ -252,7 +253,7 @@ impl Strided {
         self.for_each_line(|line, stride, part| {
             let (from, into) = (&packed[part], &mut array[line]);
             match stride {
-                1 => into.copy_from_slice(from),
+                1 => copy::over(into, from),
                 _ => into.iter_mut().step_by(stride).zip(from).for_each(|(a, b)| *a = *b),
             }
         });

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use rankwise_memory::{Element, ElementType};
+use rankwise_memory::{Element, ElementType, copy};
 use rankwise_proto::endpoint::Arrival;
 
 use super::{Driver, Effort, Ticket, charge, not_ready};
@@ -127,7 +127,7 @@ impl Reception {
         };
         let slice = *copied..room.len().min(*copied + SLICE);
         *copied = slice.end;
-        room[slice.clone()].copy_from_slice(&body.bytes(arrival.length)[slice]);
+        copy::over(&mut room[slice.clone()], &body.bytes(arrival.length)[slice]);
         *copied == arrival.length
     }
 

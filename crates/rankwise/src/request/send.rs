@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::task::{Context, Poll, ready};
 
-use rankwise_memory::{Element, Payload, View};
+use rankwise_memory::{Element, Payload, View, copy};
 
 use super::{Driver, Effort, Request, Ticket, charge, not_ready};
 use crate::engine::{Held, Label, Outcome, Parcel, SHORTEST_LOAN};
@@ -73,7 +73,7 @@ fn copy_to_send<T: Element>(comm: &Comm, elements: &[T]) -> View<T> {
     let bytes: &[u8] = bytemuck::cast_slice(elements);
     let shared = || {
         let mut buffer = comm.engine().shared_pool.allocate_bytes(bytes.len()).ok()?;
-        buffer.copy_from_slice(bytes);
+        copy::over(&mut buffer, bytes);
         buffer.freeze().cast().ok()
     };
     (bytes.len() >= SHORTEST_LOAN).then(shared).flatten().unwrap_or_else(|| elements.into())

@@ -10,7 +10,7 @@ use std::task::{Poll, ready};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use rankwise_memory::{Buffer, DeviceError, DeviceMemory, DeviceSpan, ElementType};
+use rankwise_memory::{Buffer, DeviceError, DeviceMemory, DeviceSpan, ElementType, copy};
 use rankwise_proto::Pattern;
 use rankwise_proto::endpoint::{Arrival, Failure, Token};
 use rustc_hash::FxHashMap;
@@ -224,7 +224,7 @@ impl Incoming {
         let (span, bytes) = (&self.prepare(arrival.length).await?, stored.bytes(arrival.length));
         let steps = pieces(0..bytes.len(), STAGED_PIECE).map(|piece| async move {
             let mut staged = staging(&*self.device, piece.len()).await?;
-            staged.copy_from_slice(&bytes[piece.clone()]);
+            copy::over(&mut staged, &bytes[piece.clone()]);
             self.device.copy_in(staged.freeze(), span.slice(piece)).await
         });
         pipeline(steps).boxed().await.map_err(device_error)?;

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rankwise_memory::{Block, Buffer, Element, View};
+use rankwise_memory::{Block, Buffer, Element, View, copy};
 use rankwise_proto::frame::words_of;
 
 use crate::engine::body::{Body, INLINE, Stored};
@@ -28,7 +28,7 @@ impl Content {
     #[inline(always)]
     pub(crate) fn copy(bytes: &[u8]) -> Self {
         if bytes.len() > INLINE {
-            return Self::Heap(bytes.into());
+            return Self::Heap(copy::to_vec(bytes).into());
         }
         Self::Inline(words_of(bytes), bytes.len())
     }
@@ -46,7 +46,7 @@ impl Content {
 
     fn assign_any(&mut self, bytes: &[u8]) {
         match self {
-            Self::Heap(own) if own.len() == bytes.len() => own.copy_from_slice(bytes),
+            Self::Heap(own) if own.len() == bytes.len() => copy::over(own, bytes),
             _ => *self = Self::copy(bytes),
         }
     }

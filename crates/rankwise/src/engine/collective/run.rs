@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use rankwise_memory::Buffer;
+use rankwise_memory::{Buffer, copy};
 use rankwise_proto::PeerId;
 use rankwise_proto::collective::{Call, Fault, FaultKind, Register, Schedule, Signature, Term};
 use rankwise_proto::endpoint::{Failure, Token};
@@ -322,7 +322,7 @@ impl Run {
         }
         self.thaw(register)?;
         match self.content(register).bytes_mut() {
-            Some(bytes) if length < SHORTEST_LOAN => bytes.copy_from_slice(message.bytes()),
+            Some(bytes) if length < SHORTEST_LOAN => copy::over(bytes, message.bytes()),
             Some(_) => self.scratch.cells[register].incoming = Some(Box::new(message)),
             None => *self.content(register) = message,
         }

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use rankwise_memory::{Buffer, View};
+use rankwise_memory::{Buffer, View, copy};
 use rankwise_proto::PeerId;
 use rankwise_proto::collective::bundle::{self, Part};
 use rankwise_proto::collective::{Combine, Register, Step};
@@ -201,7 +201,7 @@ impl Run {
         let mut copy =
             port.allocate(length, reader).map_err(|why| Stop::Failed(self.refusal(why)))?;
         if 2 * length <= UNDER_LOCK || length * self.roster.size() <= COPIES_UNDER_LOCK {
-            copy.copy_from_slice(self.content(register).bytes());
+            copy::over(&mut copy, self.content(register).bytes());
             return Ok(Content::Buffer(copy));
         }
         let original = mem::take(self.content(register));

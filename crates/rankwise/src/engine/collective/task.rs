@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use rankwise_memory::copy;
 use rankwise_proto::collective::Term;
 use smallvec::SmallVec;
 
@@ -50,7 +51,7 @@ impl Task {
                     .map_err(|panic| panic_message(&*panic).to_owned())
             }
             (None, [Operand::Read(from, _), Operand::Written(into, _)]) => {
-                into.copy_from_slice(from);
+                copy::over(into, from);
                 Ok(())
             }
             (None, _) => unreachable!("a copy has a source and a target"),
