@@ -8,10 +8,23 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 /// Shared by the threads that are moving. Their masks are then not the program's.
 static MOVING: RwLock<()> = RwLock::new(());
 
-/// The mask of the program's main thread.
-pub(crate) fn of_program() -> io::Result<CpuSet> {
+/// The cores that the calling thread may use, in order.
+///
+/// # Errors
+///
+/// If the system does not say.
+pub fn of_thread() -> io::Result<Vec<usize>> {
+    Ok(cores_in(&sched_getaffinity(None)?))
+}
+
+/// The same for the program's main thread.
+pub(crate) fn of_program() -> io::Result<Vec<usize>> {
     let _at_rest = MOVING.write();
-    Ok(sched_getaffinity(Some(rustix::process::getpid()))?)
+    Ok(cores_in(&sched_getaffinity(Some(rustix::process::getpid()))?))
+}
+
+fn cores_in(set: &CpuSet) -> Vec<usize> {
+    (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect()
 }
 
 /// Moves the calling thread to `core`, if it may run there, and leaves it as free to move on as it was.
@@ -48,28 +61,23 @@ mod tests {
 
     use super::*;
 
-    fn own_cores() -> Vec<usize> {
-        let allowed = sched_getaffinity(None).unwrap();
-        (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
-    }
-
     #[test]
     fn a_thread_gets_to_any_of_its_cores_and_keeps_them_all() {
-        let cores = own_cores();
+        let cores = of_thread().unwrap();
         for &core in &cores {
             assert!((0..100).any(|_| move_thread(core).is_ok() && sched_getcpu() == core));
-            assert_eq!(own_cores(), cores);
+            assert_eq!(of_thread().unwrap(), cores);
         }
     }
 
     #[test]
     fn a_pinned_thread_stays_pinned() {
-        let cores = own_cores();
+        let cores = of_thread().unwrap();
         let pinned = move || {
             sched_setaffinity(None, &mask([cores[0]])).unwrap();
             for &core in cores.iter().chain(&[usize::MAX]) {
                 move_thread(core).unwrap();
-                assert_eq!(own_cores(), cores[..1]);
+                assert_eq!(of_thread().unwrap(), cores[..1]);
             }
         };
         std::thread::spawn(pinned).join().unwrap();

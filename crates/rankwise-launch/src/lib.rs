@@ -12,7 +12,8 @@ compile_error!("rankwise runs on Linux only");
 
 mod address;
 pub mod admission;
-mod affinity;
+#[doc(hidden)]
+pub mod affinity;
 #[doc(hidden)]
 pub mod background;
 pub mod bootstrap;
@@ -27,8 +28,6 @@ mod sys;
 pub mod variables;
 
 pub use address::{DEFAULT_PORT, InvalidAddress, RootAddress};
-#[doc(hidden)]
-pub use affinity::move_thread;
 pub use bootstrap::{Bootstrap, BootstrapError, InProcess, Placement, Solo, detect, is_rank};
 pub use descriptors::reserve as reserve_descriptors;
 pub use inquiry::{Waits, Witness};

@@ -437,11 +437,11 @@ impl Comm {
     /// A copy, in memory that this host's ranks can read in place if there is room in that.
     fn snapshot<T: Element>(&self, elements: &[T]) -> Buffer<T> {
         let shared = self.engine().shared_pool.allocate_bytes(size_of_val(elements));
-        let Some(mut copy) = shared.ok().and_then(|bytes| bytes.cast().ok()) else {
+        let Some(mut buffer) = shared.ok().and_then(|bytes| bytes.cast().ok()) else {
             return copy::to_vec(elements).into();
         };
-        copy::over(&mut copy, elements);
-        copy
+        copy::over(&mut buffer, elements);
+        buffer
     }
 
     fn snapshots<P: Payload>(&self, parts: &[P]) -> impl Iterator<Item = Buffer<P::Element>> {

@@ -7,8 +7,9 @@
 
 use std::cell::Cell;
 
+use rankwise_launch::affinity;
 use rankwise_proto::PeerId;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
+use rustix::thread::sched_getcpu;
 
 /// The fewest and the most yields between two looks at where a thread is. The number doubles each time that it is
 /// found away from home, since the kernel may have its reasons.
@@ -39,8 +40,7 @@ impl Crowd {
 
     /// The place of `me` on the calling thread's cores.
     pub(super) fn among(rivals: Vec<PeerId>, me: PeerId) -> Self {
-        let allowed = sched_getaffinity(None).unwrap_or_default();
-        let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let cores = affinity::of_thread().unwrap_or_default();
         Self::on(cores, crate::job::cores(), rivals, me)
     }
 
@@ -99,7 +99,7 @@ fn go_home(home: usize, interval: u32) {
     YIELDS.set((interval, interval));
     if is_away {
         // Where it cannot be moved, it is only slower.
-        let _ = rankwise_launch::move_thread(home);
+        let _ = affinity::move_thread(home);
     }
 }
 

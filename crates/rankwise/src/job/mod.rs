@@ -199,9 +199,9 @@ pub(crate) fn cores() -> usize {
 }
 
 fn first_core() -> u64 {
-    let allowed = rustix::thread::sched_getaffinity(None).ok();
-    allowed
-        .and_then(|allowed| (0..rustix::thread::CpuSet::MAX_CPU).find(|&core| allowed.is_set(core)))
+    rankwise_launch::affinity::of_thread()
+        .ok()
+        .and_then(|cores| cores.first().copied())
         .unwrap_or(0) as u64
 }
 

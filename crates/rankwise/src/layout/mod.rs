@@ -8,9 +8,9 @@
 mod error;
 mod request;
 
-use rankwise_memory::copy;
 use std::ops::Range;
 
+use rankwise_memory::copy;
 use smallvec::SmallVec;
 
 pub use self::error::LayoutError;

@@ -17,9 +17,8 @@ pub(super) struct Cpu {
 
 /// The hardware threads that this program may use.
 pub(super) fn allowed() -> io::Result<Vec<Cpu>> {
-    let set = affinity::of_program()?;
-    let numbers = (0..CpuSet::MAX_CPU).filter(|&number| set.is_set(number));
-    Ok(numbers
+    Ok(affinity::of_program()?
+        .into_iter()
         .map(|number| Cpu { physical: first_sibling(number).unwrap_or(number), number })
         .collect())
 }
